@@ -1,0 +1,87 @@
+import { createHash } from 'node:crypto';
+import { once } from 'node:events';
+import type { Cluster, Redis } from 'ioredis';
+import { within } from '../clock.ts';
+
+export type RedisClient = Redis | Cluster;
+export type ScriptArgument = string | number;
+
+const CONNECT_TIMEOUT_MS = 2000;
+export const REPLY_TIMEOUT_MS = 2000;
+
+/** A Lua script. ioredis sends it by hash, and again in full when the server has forgotten it. */
+export class Script<Reply> {
+  readonly #lua: string;
+  readonly #name: string;
+
+  constructor(lua: string) {
+    this.#lua = lua;
+    this.#name = `stocklock${createHash('sha256').update(lua).digest('hex').slice(0, 12)}`;
+  }
+
+  run(redis: RedisClient, keys: string[], args: ScriptArgument[]): Promise<Reply> {
+    if (!(this.#name in redis)) redis.defineCommand(this.#name, { lua: this.#lua });
+    return within(REPLY_TIMEOUT_MS, Reflect.get(redis, this.#name).call(redis, keys.length, keys, args));
+  }
+}
+
+const connecting = new WeakMap<RedisClient, Promise<void>>();
+
+/** Waits for a usable connection, so that a command is never left in the offline queue to run later. */
+export function connected(redis: RedisClient): Promise<void> {
+  if (redis.status === 'ready') return Promise.resolve();
+  const attempt = connecting.get(redis) ?? untilReady(redis).finally(() => connecting.delete(redis));
+  connecting.set(redis, attempt);
+  return attempt;
+}
+
+async function untilReady(redis: RedisClient): Promise<void> {
+  if (redis.status === 'end') throw new Error('The Redis client is closed');
+  const listening = new AbortController();
+  const ready = once(redis, 'ready', { signal: listening.signal });
+  // A failure to connect also arrives as an error event, which rejects `ready`.
+  if (redis.status === 'wait') redis.connect().catch(() => {});
+  await within(CONNECT_TIMEOUT_MS, ready).finally(() => listening.abort());
+}
+
+export const primaries = (redis: RedisClient): Redis[] =>
+  'nodes' in redis ? redis.nodes('master') : [redis];
+
+/** Keeps a name's braces and glob characters from meaning anything to Redis. */
+export const hashTag = (name: string): string => `{${encodeURIComponent(name)}}`;
+
+/** The names in the hash tags of all keys `<prefix>{name}<suffix>`. */
+export async function taggedNames(redis: RedisClient, prefix: string, suffix: string): Promise<string[]> {
+  const start = `${redis.options.keyPrefix ?? ''}${prefix}{`;
+  const pattern = `${start.replace(/[*?[\]\\]/g, '\\$&')}*}${suffix}`;
+  const names = new Set<string>();
+  for (const node of primaries(redis)) {
+    let cursor = '0';
+    do {
+      const [next, keys] = await within(REPLY_TIMEOUT_MS, node.scan(cursor, 'MATCH', pattern, 'COUNT', 5000));
+      for (const key of keys) names.add(decodeURIComponent(key.slice(start.length, -suffix.length - 1)));
+      cursor = next;
+    } while (cursor !== '0');
+  }
+  return [...names].sort();
+}
+
+/** Lua that every script starts with. */
+export const LUA_PRELUDE = `
+local time = redis.call('TIME')
+local nowMicros = time[1] * 1000000 + time[2]
+local now = math.floor(nowMicros / 1000)
+
+-- unpack() fails past a few thousand values.
+local function inChunks(command, key, values, first, last)
+  local replies = {}
+  first, last = first or 1, last or #values
+  for from = first, last, 2000 do
+    local reply = redis.call(command, key, unpack(values, from, math.min(from + 1999, last)))
+    if type(reply) == 'table' then
+      for _, value in ipairs(reply) do replies[#replies + 1] = value end
+    end
+  end
+  return replies
+end
+`;
