@@ -1,0 +1,42 @@
+import { createHash } from 'node:crypto';
+import * as v from 'valibot';
+import { Combiner } from './combiner.ts';
+import type { Lease } from './lease.ts';
+import { assertOptions, type Call, callEntries, type Policy, policyEntries, termsFor } from './options.ts';
+import { type Serve, serveGroup } from './outcome.ts';
+
+export interface GroupIdentity {
+  /**
+   * A holder takes only the jobs of its own name. Change it when the jobs' shape changes. By default it
+   * is derived from the source text of the function that serves them.
+   */
+  name?: string;
+  /** Declares that a job may run twice, so that it is retried when its holder dies. Default false. */
+  idempotent?: boolean;
+}
+
+export const identityEntries = { name: v.optional(v.string()), idempotent: v.optional(v.boolean()) };
+const groupedOptions = v.strictObject({ ...policyEntries, ...identityEntries });
+const callOptions = v.strictObject(callEntries);
+
+export function combinerFor({ name, idempotent = false }: GroupIdentity, serve: object): Combiner {
+  const group = createHash('sha256').update(name ?? String(serve));
+  return new Combiner(group.digest('hex').slice(0, 16), idempotent);
+}
+
+/** Returns a function that gets one job done under a lock, in a group with whatever else waits for it. */
+export function grouped<Job, Result>(
+  options: Policy & GroupIdentity,
+  serve: Serve<Job, Result, Lease>,
+): (key: string, job: Job, call?: Call) => Promise<Result> {
+  assertOptions(groupedOptions, options);
+  const combiner = combinerFor(options, serve);
+  return async (key, job, call = {}) => {
+    assertOptions(callOptions, call);
+    const turn = await combiner.join(key, job, termsFor(options, call));
+    if (!('lease' in turn)) return turn.value as Result;
+    const mayRetry = (): boolean => options.idempotent === true && !turn.lease.signal.aborted;
+    const entries = await serveGroup(turn.jobs as Job[], (jobs) => serve(jobs, turn.lease), mayRetry);
+    return (await turn.finish(entries)).value as Result;
+  };
+}

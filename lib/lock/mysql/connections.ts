@@ -1,0 +1,98 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import PQueue from 'p-queue';
+import { ER_LOCK_DEADLOCK, errorNumber, isMissingSchema, type MysqlPool, Session } from '../../db/mysql.ts';
+
+const LANES = 4;
+const LISTENERS = 4;
+const DEADLOCK_RETRIES = 5;
+/** How often a waiter checks when every listening connection is in use. */
+const CROWDED_CHECK_MS = 150;
+const IDLE_CLOSE_MS = 30_000;
+
+// READ COMMITTED takes no gap locks, so joining a queue never waits for a holder's transaction.
+const LANE_SET_UP = ['SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED', 'SET autocommit = 1'];
+
+/** A connection that never blocks on a bell. It runs its keys' calls in order and holds their bells. */
+export class Lane {
+  readonly session: Session;
+  readonly #calls = new PQueue({ concurrency: 1 });
+
+  constructor(pool: MysqlPool) {
+    this.session = new Session(pool, LANE_SET_UP);
+  }
+
+  /** A holder's calls overtake those of waiters, however many there are. */
+  run<Result>(sql: string, { isHolder = false } = {}): Promise<Result> {
+    return this.#calls.add(() => this.#attempt<Result>(sql), { priority: isHolder ? 1 : 0 });
+  }
+
+  async #attempt<Result>(sql: string): Promise<Result> {
+    for (let attempt = 0; ; attempt++) {
+      const mayBeStale = attempt === 0 && this.session.isOpen;
+      try {
+        return await this.session.query<Result>(sql);
+      } catch (error) {
+        if (isMissingSchema(error)) {
+          throw new Error('The lock tables are missing: run migrate() once', { cause: error });
+        }
+        const wasDeadlock = errorNumber(error) === ER_LOCK_DEADLOCK && attempt < DEADLOCK_RETRIES;
+        if (!wasDeadlock && !mayBeStale) throw error;
+      }
+    }
+  }
+}
+
+/** A backend's connections: a bounded number, opened when needed and closed when idle. */
+export class Connections {
+  readonly #lanes: Lane[];
+  readonly #listeners: Session[];
+  readonly #idleListeners: Session[];
+  readonly #rings = new Map<string, Promise<unknown>>();
+  #users = 0;
+  #idleTimer?: NodeJS.Timeout;
+
+  constructor(pool: MysqlPool) {
+    this.#lanes = Array.from({ length: LANES }, () => new Lane(pool));
+    this.#listeners = Array.from({ length: LISTENERS }, () => new Session(pool));
+    this.#idleListeners = [...this.#listeners];
+  }
+
+  /** Lends the lane of `key`, which the borrower must give back once. */
+  borrow(key: string): { lane: Lane; giveBack(): void } {
+    this.#users++;
+    return { lane: this.#laneOf(key), giveBack: () => this.#giveBack() };
+  }
+
+  /** Resolves when the bell is let go, or after a second, the least that MySQL 8 can wait. */
+  ring(bell: string): Promise<unknown> {
+    const pending = this.#rings.get(bell);
+    if (pending) return pending;
+    const listener = this.#idleListeners.pop();
+    if (!listener) return sleep(CROWDED_CHECK_MS, undefined, { ref: false });
+    const ring = listener
+      .query(`DO IF(GET_LOCK('${bell}', 1), RELEASE_LOCK('${bell}'), 0)`)
+      .catch(() => sleep(CROWDED_CHECK_MS, undefined, { ref: false }))
+      .finally(() => {
+        this.#rings.delete(bell);
+        this.#idleListeners.push(listener);
+      });
+    this.#rings.set(bell, ring);
+    return ring;
+  }
+
+  close(): void {
+    clearTimeout(this.#idleTimer);
+    this.#idleTimer = undefined;
+    for (const session of [...this.#lanes.map((lane) => lane.session), ...this.#listeners]) session.close();
+  }
+
+  #laneOf(key: string): Lane {
+    return this.#lanes[Buffer.from(key).reduce((sum, byte) => sum + byte, 0) % LANES] as Lane;
+  }
+
+  #giveBack(): void {
+    if (--this.#users > 0) return;
+    this.#idleTimer ??= setTimeout(() => this.#users > 0 || this.close(), IDLE_CLOSE_MS).unref();
+    this.#idleTimer.refresh();
+  }
+}

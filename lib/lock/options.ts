@@ -1,0 +1,109 @@
+import { hostname } from 'node:os';
+import * as v from 'valibot';
+import { nowMs } from '../clock.ts';
+import type { Holder, LockBackend } from './backend.ts';
+import type { Lease } from './lease.ts';
+
+export interface Policy {
+  backend: LockBackend;
+  /** How long the lock outlives a holder that stops renewing it. Default 10 s. */
+  leaseMs?: number;
+  /** How long to wait for a turn. Default 10 s; 0 tries once. */
+  waitMs?: number;
+  /** Renewal stops after this long. Default 15 minutes; may be `Infinity`. */
+  maxHoldMs?: number;
+  /** With this many waiters ahead, fail at once as busy. Default 10,000. */
+  maxQueue?: number;
+}
+
+/** The parts of a Lambda context that the lock reads. */
+export interface Invocation {
+  getRemainingTimeInMillis?(): number;
+  functionName?: string;
+  awsRequestId?: string;
+  lock?: Lease;
+}
+
+export interface Call {
+  /** Ends the wait, and aborts the lease's signal too. */
+  signal?: AbortSignal;
+  /** Shown beside the holder by `backend.list()`. */
+  remark?: string;
+  /** Keeps the wait and the lease inside the invocation's remaining time. */
+  context?: Invocation;
+}
+
+/** A policy applied to one call. Times are on the clock of `nowMs`. */
+export interface Terms extends Required<Omit<Policy, 'waitMs'>> {
+  holder: Holder;
+  signal?: AbortSignal;
+  startedAtMs: number;
+  waitUntilMs: number;
+  deadlineMs: number;
+}
+
+const MAX_KEY_BYTES = 1024;
+const MAX_REMARK_LENGTH = 255;
+const MAX_TIMER_MS = 2 ** 31 - 1;
+/** Kept back from the wait, to do the work or to withdraw and answer. */
+const RESERVE_MS = 500;
+const HOST = hostname();
+
+const whole = (min: number): v.GenericSchema<number | undefined> =>
+  v.optional(v.pipe(v.number(), v.integer(), v.minValue(min), v.maxValue(MAX_TIMER_MS)));
+
+export const policyEntries = {
+  backend: v.looseObject({ ready: v.function(), ticket: v.function() }),
+  leaseMs: whole(1),
+  waitMs: whole(0),
+  maxHoldMs: v.optional(v.pipe(v.number(), v.minValue(1))),
+  maxQueue: whole(0),
+};
+
+export const callEntries = {
+  signal: v.optional(v.instance(AbortSignal)),
+  remark: v.optional(v.string()),
+  context: v.optional(v.looseObject({})),
+};
+
+export function assertOptions(schema: v.GenericSchema, options: unknown): void {
+  const [issue] = v.safeParse(schema, options).issues ?? [];
+  if (!issue) return;
+  const problem = issue.expected === 'never' ? 'there is no such option' : issue.message;
+  throw new TypeError(`Lock option "${v.getDotPath(issue) ?? 'options'}": ${problem}`);
+}
+
+export function assertKey(key: unknown): asserts key is string {
+  // Half a surrogate pair has no UTF-8 form, so two such keys would become one.
+  if (
+    typeof key !== 'string' ||
+    key === '' ||
+    Buffer.byteLength(key) > MAX_KEY_BYTES ||
+    /\p{Cs}/u.test(key)
+  ) {
+    throw new TypeError(`A lock key must be well-formed text of 1 to ${MAX_KEY_BYTES} bytes`);
+  }
+}
+
+export function termsFor(policy: Policy, { signal, remark, context }: Call): Terms {
+  const { backend, leaseMs = 10_000, waitMs = 10_000, maxHoldMs = 15 * 60_000, maxQueue = 10_000 } = policy;
+  const startedAtMs = nowMs();
+  const remainingMs = context?.getRemainingTimeInMillis?.() ?? Number.POSITIVE_INFINITY;
+  return {
+    backend,
+    leaseMs,
+    maxHoldMs,
+    maxQueue,
+    signal,
+    startedAtMs,
+    waitUntilMs: startedAtMs + Math.min(waitMs, remainingMs - Math.min(RESERVE_MS, remainingMs / 4)),
+    deadlineMs: startedAtMs + remainingMs,
+    holder: {
+      host: HOST,
+      pid: process.pid,
+      functionName: context?.functionName,
+      requestId: context?.awsRequestId,
+      remark: remark?.slice(0, MAX_REMARK_LENGTH),
+    },
+  };
+}
