@@ -1,0 +1,210 @@
+import { createHash } from 'node:crypto';
+import { createReadStream, createWriteStream } from 'node:fs';
+import { mkdtemp, rm } from 'node:fs/promises';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { pipeline } from 'node:stream/promises';
+import { FileError, type ParsedRow, readRows } from '../csv/read.ts';
+import type { ImportRow, Item } from '../stock/model.ts';
+import { Reader, type Stock } from '../stock/reads.ts';
+import { BACKWARD_WINDOW, planRow, type RowVerdict } from '../stock/rules/items.ts';
+import { describe } from '../stock/store.ts';
+import { type ItemView, itemView } from '../stock/views.ts';
+import { counted, EXIT_FAILED, withProgress } from './terminal.ts';
+
+export interface ImportOptions {
+  inventory: string;
+  dryRun?: boolean;
+  skipConflicts?: boolean;
+}
+
+interface Job extends ImportOptions {
+  stock: Stock;
+  path: string;
+  bytes: number;
+  importId: string;
+}
+
+type GoodRow = Extract<ParsedRow, { row: ImportRow }>;
+type Totals = Record<RowVerdict, number>;
+
+/** Small enough that a sale in the same inventory hardly notices a batch. */
+const BATCH_ROWS = 500;
+const MAX_ROWS = 2_000_000;
+const MAX_FILE_BYTES = 512 * 1024 * 1024;
+const MAX_PROBLEMS_SHOWN = 20;
+
+/** Checks the whole file against the store first, so that a bad row or a conflict imports nothing. */
+export async function importFile(stock: Stock, source: string, options: ImportOptions): Promise<void> {
+  const folder = await mkdtemp(join(tmpdir(), 'stocklock-import-'));
+  try {
+    const path = join(folder, 'stock.csv');
+    const job: Job = { ...options, stock, path, ...(await copyAside(source, path)) };
+    const planned = await withProgress('Checking', job.bytes, (advanceTo) => check(job, advanceTo));
+    if (planned.invalid > 0)
+      throw new FileError(`${counted(planned.invalid, 'bad row')}; nothing was imported.`);
+    if (planned.conflict > 0 && !job.skipConflicts) {
+      throw new Error(
+        `${counted(planned.conflict, 'conflict')}; nothing was imported. Export again, or pass --skip-conflicts to import the rest.`,
+      );
+    }
+    if (job.dryRun) return console.log(`Dry run: ${summary(planned)}.`);
+    const done = await withProgress('Importing', job.bytes, (advanceTo) => apply(job, advanceTo));
+    console.log(`Imported: ${summary(done)}.`);
+    if (done.invalid > 0 || (done.conflict > 0 && !job.skipConflicts)) process.exitCode = EXIT_FAILED;
+  } finally {
+    await rm(folder, { recursive: true, force: true });
+  }
+}
+
+/** The file is read twice, and must not change in between. Its hash names the import. */
+async function copyAside(source: string, path: string): Promise<{ bytes: number; importId: string }> {
+  const hash = createHash('sha256');
+  let bytes = 0;
+  async function* measure(chunks: AsyncIterable<Buffer>): AsyncGenerator<Buffer> {
+    for await (const chunk of chunks) {
+      bytes += chunk.length;
+      if (bytes > MAX_FILE_BYTES) throw new Error('it is larger than 512 MiB; split it');
+      hash.update(chunk);
+      yield chunk;
+    }
+  }
+  await pipeline(
+    source === '-' ? process.stdin : createReadStream(source),
+    measure,
+    createWriteStream(path),
+  ).catch((error: unknown) => {
+    throw new FileError(`Cannot read ${source}: ${describe(error)}`);
+  });
+  return { bytes, importId: hash.digest('base64url').slice(0, 22) };
+}
+
+async function check(job: Job, advanceTo: (bytes: number) => void): Promise<Totals> {
+  const totals = emptyTotals();
+  const reader = new Reader(job.stock, job.inventory);
+  const firstLines = new Map<string, number>();
+  const reject = (line: number, problem: string): void => record(totals, 'invalid', line, problem);
+
+  const isGood = (parsed: ParsedRow): parsed is GoodRow => {
+    if (firstLines.size >= MAX_ROWS)
+      throw new FileError(`The file has more than ${counted(MAX_ROWS, 'row')}; split it.`);
+    if ('problem' in parsed) {
+      reject(parsed.line, parsed.problem);
+      return false;
+    }
+    const firstLine = firstLines.get(parsed.row.sku);
+    if (firstLine) reject(parsed.line, `sku ${JSON.stringify(parsed.row.sku)} is also on line ${firstLine}`);
+    else firstLines.set(parsed.row.sku, parsed.line);
+    return !firstLine;
+  };
+
+  await inBatches(job.path, isGood, async (batch) => {
+    const items = await reader.itemsBySku(batch.map(({ row }) => row.sku));
+    const changes: string[] = [];
+    for (const { line, row } of batch) {
+      const item = items.get(row.sku);
+      const [verdict, wished] = planRow(item, row, job.importId);
+      record(totals, verdict, line, problemOf(verdict, row));
+      if (job.dryRun && (verdict === 'create' || verdict === 'update'))
+        changes.push(describeChange(item, wished));
+    }
+    if (changes.length > 0) console.log(changes.join('\n'));
+    advanceTo((batch.at(-1) as GoodRow).bytesRead);
+  });
+  return totals;
+}
+
+async function apply(
+  { stock, inventory, importId, path, skipConflicts }: Job,
+  advanceTo: (bytes: number) => void,
+): Promise<Totals> {
+  const totals = emptyTotals();
+  await inBatches(
+    path,
+    (parsed) => 'row' in parsed,
+    async (batch) => {
+      const rows = batch.map(({ row }) => row);
+      const outcome = await stock
+        .submit({ inventory, action: { type: 'import', importId, rows } })
+        .catch((cause: unknown) => {
+          throw new Error(`Stopped at line ${batch[0]?.line}; run the same import again to finish it`, {
+            cause,
+          });
+        });
+      for (const [index, verdict] of (outcome as { value: RowVerdict[] }).value.entries()) {
+        const { line, row } = batch[index] as GoodRow;
+        record(totals, verdict, line, skipConflicts ? undefined : problemOf(verdict, row));
+      }
+      advanceTo((batch.at(-1) as GoodRow).bytesRead);
+    },
+  );
+  return totals;
+}
+
+/** Parses the next batch while the database works on the last one. */
+async function inBatches(
+  path: string,
+  isGood: (parsed: ParsedRow) => parsed is GoodRow,
+  work: (batch: GoodRow[]) => Promise<void>,
+): Promise<void> {
+  let batch: GoodRow[] = [];
+  let running = Promise.resolve();
+  for await (const parsed of readRows(path)) {
+    if (!isGood(parsed) || batch.push(parsed) < BATCH_ROWS) continue;
+    await running;
+    running = work(batch);
+    // It is awaited only after more parsing, and must not count as unhandled until then.
+    running.catch(() => {});
+    batch = [];
+  }
+  await running;
+  if (batch.length > 0) await work(batch);
+}
+
+const emptyTotals = (): Totals => ({
+  create: 0,
+  update: 0,
+  unchanged: 0,
+  imported: 0,
+  conflict: 0,
+  invalid: 0,
+});
+
+function record(totals: Totals, verdict: RowVerdict, line: number, problem?: string): void {
+  if (++totals[verdict] <= MAX_PROBLEMS_SHOWN && problem) console.error(`line ${line}: ${problem}`);
+}
+
+function problemOf(verdict: RowVerdict, { sku, version }: ImportRow): string | undefined {
+  if (verdict === 'invalid') return BACKWARD_WINDOW;
+  if (verdict !== 'conflict') return undefined;
+  return version === undefined
+    ? `${JSON.stringify(sku)} has sales, and the row has no version to show that it counts them`
+    : `${JSON.stringify(sku)} has changed since it was exported at version ${version}`;
+}
+
+function describeChange(item: Item | undefined, wished: Item): string {
+  const [before, after] = [item && itemView(item), itemView(wished)];
+  const fields: (keyof ItemView)[] = [
+    'available',
+    'limitPerCustomer',
+    'saleStartsAt',
+    'saleEndsAt',
+    'paused',
+  ];
+  const differences = before
+    ? fields
+        .filter((field) => before[field] !== after[field])
+        .map((field) => `${field} ${before[field]} -> ${after[field]}`)
+    : fields
+        .filter((field) => after[field] || field === 'available')
+        .map((field) => `${field} ${after[field]}`);
+  return `${before ? 'update' : 'create'} ${JSON.stringify(wished.sku)}: ${differences.join(', ')}`;
+}
+
+function summary({ create, update, unchanged, imported, conflict, invalid }: Totals): string {
+  const parts = [`${create} created`, `${update} updated`, `${unchanged} unchanged`];
+  if (imported > 0)
+    parts.push(`${imported} left alone because this file was imported before and they have changed since`);
+  if (conflict + invalid > 0) parts.push(`${conflict + invalid} skipped because of conflicts`);
+  return parts.join(', ');
+}

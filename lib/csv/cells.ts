@@ -1,0 +1,71 @@
+import * as v from 'valibot';
+import { type ImportRow, MAX_QUANTITY, MAX_STOCK } from '../stock/model.ts';
+import { skuSchema, timestampMs, wholeNumber } from '../stock/text.ts';
+import { isRoundedNumber, unguardText } from './text.ts';
+
+/** "1,000" and "1.000" are each a thousand in one country and one in another, so both are refused. */
+const count = (min: number, max: number): v.GenericSchema<string, number> =>
+  v.pipe(
+    v.string(),
+    v.trim(),
+    v.regex(
+      /^\d+([.,]00?)?$/,
+      'must be a whole number in plain digits, without a sign or thousands separators',
+    ),
+    v.transform((digits) => Number.parseInt(digits, 10)),
+    wholeNumber(min, max),
+  );
+
+const orEmpty = <Value, Empty>(
+  schema: v.GenericSchema<string, Value>,
+  empty: Empty,
+): v.GenericSchema<string, Value | Empty> =>
+  v.lazy((cell) =>
+    cell === ''
+      ? v.pipe(
+          v.string(),
+          v.transform(() => empty),
+        )
+      : schema,
+  );
+
+const YES = ['true', 'yes', 'y', '1'];
+const yesOrNo = v.pipe(
+  v.string(),
+  v.toLowerCase(),
+  v.picklist([...YES, 'false', 'no', 'n', '0', ''], 'must be true or false'),
+  v.transform((word) => YES.includes(word)),
+);
+
+const sku = v.pipe(
+  v.string(),
+  v.excludes('\uFFFD', 'is not UTF-8; save the file as "CSV UTF-8"'),
+  v.check(
+    (cell) => !isRoundedNumber(cell),
+    'is a long number that a spreadsheet has rounded; format the column as text',
+  ),
+  v.transform(unguardText),
+  skuSchema,
+);
+
+export interface Column {
+  name: string;
+  field: keyof ImportRow;
+  schema: v.GenericSchema<string, unknown>;
+}
+
+/** An empty cell clears its setting. A column that is absent leaves it alone. */
+export const COLUMNS: Column[] = [
+  { name: 'sku', field: 'sku', schema: sku },
+  { name: 'available', field: 'available', schema: count(0, MAX_STOCK) },
+  { name: 'version', field: 'version', schema: orEmpty(count(0, Number.MAX_SAFE_INTEGER), undefined) },
+  { name: 'limitPerCustomer', field: 'limitPerCustomer', schema: orEmpty(count(1, MAX_QUANTITY), null) },
+  { name: 'saleStartsAt', field: 'saleStartsAtMs', schema: orEmpty(timestampMs, null) },
+  { name: 'saleEndsAt', field: 'saleEndsAtMs', schema: orEmpty(timestampMs, null) },
+  { name: 'paused', field: 'paused', schema: yesOrNo },
+];
+
+const simplified = (heading: string): string => heading.toLowerCase().replace(/[\s_-]/g, '');
+
+export const columnNamed = (heading: string): Column | undefined =>
+  COLUMNS.find(({ name }) => simplified(name) === simplified(heading));

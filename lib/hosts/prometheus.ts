@@ -1,0 +1,48 @@
+import { collectDefaultMetrics, exponentialBuckets, Histogram, Registry } from 'prom-client';
+import type { Api, Endpoint } from '../http/api.ts';
+import { endpoint } from '../http/endpoint.ts';
+import { type Route, routes } from '../http/routes.ts';
+
+const ROUTE: Route = { ...routes.health, path: '/metrics', summary: 'Prometheus metrics', role: 'checkout' };
+
+export function prometheusMetrics(): { measure: Api['measure']; scrapeEndpoint(api: Api): Endpoint } {
+  const registry = new Registry();
+  collectDefaultMetrics({ register: registry });
+  const histogram = (name: string, help: string, buckets: number[], labelNames: string[] = []): Histogram =>
+    new Histogram({ name: `stocklock_${name}`, help, buckets, labelNames, registers: [registry] });
+  const seconds = exponentialBuckets(0.001, 2, 14);
+  const durations = histogram('request_duration_seconds', 'Time to answer a request', seconds, [
+    'route',
+    'outcome',
+  ]);
+  const lockWaits = histogram('lock_wait_seconds', 'Time that a write waited for its group', seconds);
+  const groupSizes = histogram(
+    'group_size',
+    'Commands in the commit that served a write',
+    exponentialBuckets(1, 2, 12),
+  );
+
+  return {
+    measure({ route, outcome, durationMs, lockWaitMs, groupSize }) {
+      durations.observe({ route, outcome }, durationMs / 1000);
+      if (lockWaitMs !== undefined) lockWaits.observe(lockWaitMs / 1000);
+      if (groupSize !== undefined) groupSizes.observe(groupSize);
+      return undefined;
+    },
+    scrapeEndpoint(api) {
+      const { handler } = endpoint(api, ROUTE, async () => ({ value: await registry.metrics() }));
+      return {
+        route: ROUTE,
+        async handler(event, context) {
+          const response = await handler(event, context);
+          if (response.statusCode !== 200) return response;
+          return {
+            statusCode: 200,
+            headers: { 'content-type': registry.contentType },
+            body: JSON.parse(response.body),
+          };
+        },
+      };
+    },
+  };
+}

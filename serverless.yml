@@ -1,0 +1,162 @@
+service: stocklock
+
+plugins:
+  - serverless-offline
+  - ./scripts/offline-plugin.ts
+
+provider:
+  name: aws
+  runtime: nodejs24.x
+  architecture: arm64
+  memorySize: 1024
+  timeout: 25
+  logRetentionInDays: 30
+  versionFunctions: false
+  # There are no IAM statements: the role may write its own logs and join the VPC, and nothing else.
+  vpc:
+    subnetIds: { "Fn::Split": [",", "${env:STOCKLOCK_SUBNET_IDS, ''}"] }
+    securityGroupIds: { "Fn::Split": [",", "${env:STOCKLOCK_SECURITY_GROUP_IDS, ''}"] }
+  environment:
+    # CloudFormation resolves these, so no secret is in the template or the package.
+    STOCKLOCK_MYSQL_URL: "{{resolve:secretsmanager:${self:custom.secret}:SecretString:mysqlUrl}}"
+    STOCKLOCK_REDIS_URL: "{{resolve:secretsmanager:${self:custom.secret}:SecretString:redisUrl}}"
+    STOCKLOCK_ADMIN_KEY: "{{resolve:secretsmanager:${self:custom.secret}:SecretString:adminKey}}"
+    STOCKLOCK_CHECKOUT_KEY: "{{resolve:secretsmanager:${self:custom.secret}:SecretString:checkoutKey}}"
+    # It resolves them again only for a function that changed, so every deploy changes this.
+    STOCKLOCK_DEPLOYMENT: ${sls:instanceId}
+    STOCKLOCK_STACK: ${self:service}-${sls:stage}
+    STOCKLOCK_STORE: ${env:STOCKLOCK_STORE, ''}
+    STOCKLOCK_STRATEGY: ${env:STOCKLOCK_STRATEGY, ''}
+    STOCKLOCK_MAX_QUEUE: ${env:STOCKLOCK_MAX_QUEUE, ''}
+    STOCKLOCK_MYSQL_CA: ${env:STOCKLOCK_MYSQL_CA, ''}
+    STOCKLOCK_REDIS_CA: ${env:STOCKLOCK_REDIS_CA, ''}
+
+custom:
+  secret: stocklock/${sls:stage}
+  serverless-offline:
+    host: 127.0.0.1
+    # A worker thread per invocation would take gigabytes under a few hundred buyers.
+    useInProcess: true
+
+package:
+  individually: true
+  excludeDevDependencies: false
+  patterns: ["!**"]
+
+# The concurrency limits are the connection budget; see docs/aws.md before raising them.
+functions:
+  deduct-stock:
+    handler: dist/lambda/deduct-stock/index.handler
+    package: { patterns: [dist/lambda/deduct-stock/**] }
+    reservedConcurrency: 200
+    events:
+      - httpApi: POST /deduct-stock
+
+  holds:
+    handler: dist/lambda/holds/index.handler
+    package: { patterns: [dist/lambda/holds/**] }
+    reservedConcurrency: 100
+    events:
+      - httpApi: POST /holds
+
+  orders:
+    handler: dist/lambda/orders/index.handler
+    package: { patterns: [dist/lambda/orders/**] }
+    reservedConcurrency: 50
+    events:
+      - httpApi: GET /orders/{id}
+      - httpApi: POST /orders/{id}/confirm
+      - httpApi: POST /orders/{id}/cancel
+      - httpApi: POST /orders/{id}/returns
+
+  items:
+    handler: dist/lambda/items/index.handler
+    package: { patterns: [dist/lambda/items/**] }
+    reservedConcurrency: 30
+    events:
+      - httpApi: GET /items
+      - httpApi: GET /items/{sku}
+      - httpApi: PUT /items/{sku}
+      - httpApi: PATCH /items/{sku}
+      - httpApi: POST /items/{sku}/adjustments
+      - httpApi: GET /items/{sku}/ledger
+
+  status:
+    handler: dist/lambda/status/index.handler
+    package: { patterns: [dist/lambda/status/**] }
+    reservedConcurrency: 5
+    events:
+      - httpApi: GET /locks
+      - httpApi: GET /health
+      - httpApi: GET /openapi.json
+      - httpApi: "*"
+
+  reap:
+    handler: dist/lambda/reap/index.handler
+    package: { patterns: [dist/lambda/reap/**] }
+    reservedConcurrency: 2
+    timeout: 55
+    # The next run is a minute away.
+    maximumRetryAttempts: 0
+    events:
+      - schedule: rate(1 minute)
+
+  migrate:
+    handler: dist/lambda/migrate/index.handler
+    package: { patterns: [dist/lambda/migrate/**] }
+    reservedConcurrency: 1
+    timeout: 300
+
+resources:
+  Resources:
+    AlarmTopic:
+      Type: AWS::SNS::Topic
+
+    ServerErrorAlarm:
+      Type: AWS::CloudWatch::Alarm
+      Properties:
+        AlarmDescription: More than 1% of requests got a 5xx answer.
+        Namespace: AWS/ApiGateway
+        MetricName: 5xx
+        Dimensions: [{ Name: ApiId, Value: { Ref: HttpApi } }]
+        Statistic: Average
+        Period: 60
+        EvaluationPeriods: 2
+        ComparisonOperator: GreaterThanThreshold
+        Threshold: 0.01
+        TreatMissingData: notBreaching
+        AlarmActions: [{ Ref: AlarmTopic }]
+
+    ReaperErrorAlarm:
+      Type: AWS::CloudWatch::Alarm
+      Properties:
+        AlarmDescription: The reaper keeps failing, which it does while either database is down.
+        Namespace: AWS/Lambda
+        MetricName: Errors
+        Dimensions: [{ Name: FunctionName, Value: { Ref: ReapLambdaFunction } }]
+        Statistic: Sum
+        Period: 300
+        EvaluationPeriods: 1
+        ComparisonOperator: GreaterThanThreshold
+        Threshold: 2
+        TreatMissingData: notBreaching
+        AlarmActions: [{ Ref: AlarmTopic }]
+
+    ReaperStoppedAlarm:
+      Type: AWS::CloudWatch::Alarm
+      Properties:
+        AlarmDescription: The reaper has not run for ten minutes.
+        Namespace: AWS/Lambda
+        MetricName: Invocations
+        Dimensions: [{ Name: FunctionName, Value: { Ref: ReapLambdaFunction } }]
+        Statistic: Sum
+        Period: 300
+        EvaluationPeriods: 2
+        ComparisonOperator: LessThanThreshold
+        Threshold: 1
+        TreatMissingData: breaching
+        AlarmActions: [{ Ref: AlarmTopic }]
+
+  Outputs:
+    AlarmTopicArn:
+      Value: { Ref: AlarmTopic }
