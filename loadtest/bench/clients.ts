@@ -1,0 +1,69 @@
+import { devNull } from 'node:os';
+import { destination } from 'pino';
+import { LOOPBACK } from '../../lib/cli/ports.ts';
+import { allEndpoints } from '../../lib/cli/serve.ts';
+import { cloudWatchMetrics } from '../../lib/hosts/lambda.ts';
+import { newContext } from '../../lib/hosts/server.ts';
+import type { HttpEvent, HttpHandler } from '../../lib/http/api.ts';
+import { readKeys } from '../../lib/http/auth.ts';
+import { routeKey } from '../../lib/http/routes.ts';
+import type { Env } from '../../lib/service/settings.ts';
+import { headersOf, httpClient, KEYS, type Send } from '../client.ts';
+import { openContender } from '../contenders/index.ts';
+import { drive, type Timing } from '../driver.ts';
+import { WORKLOADS, type Workload, type WorkloadName } from './workloads.ts';
+
+// The process that makes the load for one measurement. It gets a `Job` and sends back a `Result`.
+
+export interface Job {
+  contender: string;
+  workload: WorkloadName;
+  instances: number;
+  seconds: number;
+  env: Env;
+  /** Set when the clients call one HTTP host rather than being instances themselves. */
+  port?: number;
+}
+
+export type Result = Timing & { unitsSold: number };
+
+const WARM_UP_SECONDS = 3;
+const log = destination(devNull);
+
+/** The whole handler stack on connections of its own, log line and metrics included, as on Lambda. */
+async function lambdaInstance({ contender, env }: Job): Promise<Send> {
+  const service = await openContender(contender, env, log);
+  const api = { ...service, keys: readKeys(KEYS, { isLocal: false }), measure: cloudWatchMetrics('bench') };
+  const handlers = new Map(allEndpoints(api).map(({ route, handler }) => [route, handler]));
+  return (call) => {
+    const event: HttpEvent = {
+      routeKey: routeKey(call.route),
+      headers: headersOf(call),
+      pathParameters: call.params,
+      queryStringParameters: call.query,
+      body: JSON.stringify(call.body),
+      isBase64Encoded: false,
+      requestContext: { http: { sourceIp: LOOPBACK } },
+    };
+    return (handlers.get(call.route) as HttpHandler)(event, newContext('bench'));
+  };
+}
+
+const job: Job = JSON.parse(process.argv[2] ?? '');
+const workload: Workload = WORKLOADS[job.workload];
+const host = job.port === undefined ? undefined : httpClient(job.port, 150_000);
+let unitsSold = 0;
+
+const clients: (() => Promise<void>)[] = [];
+for (let client = 0; client < job.instances; client++) {
+  const send = host?.send ?? (await lambdaInstance(job));
+  const operate = async (): Promise<void> => {
+    const units = await workload.operate(send, client);
+    unitsSold += units;
+  };
+  // One at a time, so that connecting is not part of the race.
+  await operate();
+  clients.push(operate);
+}
+const timing = await drive({ clients, seconds: job.seconds, warmUpSeconds: WARM_UP_SECONDS });
+process.send?.({ ...timing, unitsSold } satisfies Result, () => process.exit());

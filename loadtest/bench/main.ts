@@ -1,0 +1,116 @@
+import { writeFile } from 'node:fs/promises';
+import { Command, InvalidArgumentError, Option } from 'commander';
+import { EXIT_FAILED, flag, runProgram } from '../../lib/cli/terminal.ts';
+import { numberSetting } from '../../lib/service/settings.ts';
+import { bundleFunctions } from '../../scripts/bundle.ts';
+import { CONTENDERS } from '../contenders/index.ts';
+import { chart, type Series } from './chart.ts';
+import { type Conditions, INTERFACES, type Measurement, measure, NOTHING } from './measure.ts';
+import { WORKLOADS, type WorkloadName } from './workloads.ts';
+
+interface Options extends Omit<Conditions, 'workload'> {
+  workload?: WorkloadName;
+  only?: string[];
+  json?: boolean;
+  chart?: string;
+}
+
+const COMPARED: WorkloadName[] = ['hot', 'cart', 'spread'];
+const CHART_INSTANCES = [1, 4, 16, 64, 256, 1000];
+const CHART_CONTENDERS = [
+  'redis-lock',
+  'mysql-lock',
+  'stored-procedure',
+  'conditional-update',
+  'redis-semaphore',
+];
+const OURS = Object.keys(CONTENDERS).filter((name) => !CONTENDERS[name]?.submit);
+
+function contendersFor({ workload, via }: Conditions, only?: string[]): string[] {
+  let able = COMPARED.includes(workload) ? Object.keys(CONTENDERS) : OURS;
+  if (via === 'offline') able = workload === 'hot' ? [...OURS, NOTHING] : OURS;
+  const unable = only?.find((name) => !able.includes(name));
+  if (unable) program.error(`${unable} cannot run ${workload} via ${via}; choose from ${able.join(', ')}`);
+  return only ?? able;
+}
+
+const printRow = (name: string, ...cells: unknown[]): void =>
+  console.log(name.padEnd(22) + cells.map((cell) => String(cell).padStart(12)).join(''));
+
+async function compare(conditions: Conditions, { only, json }: Options): Promise<Measurement[]> {
+  const contenders = contendersFor(conditions, only);
+  if (!json) {
+    const { workload, instances, delayMs, via } = conditions;
+    console.log(
+      `\n${workload}: ${instances} ${via === 'lambda' ? 'instances' : `clients of ${via}`}, ${delayMs} ms added to each round trip`,
+    );
+    printRow('contender', 'per second', 'p50 ms', 'p99 ms', 'exact');
+  }
+  const measurements: Measurement[] = [];
+  for (const contender of contenders) {
+    const measurement = await measure(contender, conditions);
+    const { perSecond, p50Ms, p99Ms, exact } = measurement;
+    if (!json) printRow(contender, perSecond, p50Ms, p99Ms, exact ?? '-');
+    if (exact === false) process.exitCode = EXIT_FAILED;
+    measurements.push(measurement);
+  }
+  return measurements;
+}
+
+async function drawChart(file: string, options: Options): Promise<void> {
+  const { workload = 'hot', only = CHART_CONTENDERS, delayMs } = options;
+  const series = only.map((name): Series => ({ name, rates: [] }));
+  for (const instances of CHART_INSTANCES) {
+    const measurements = await compare({ ...options, workload, instances }, { ...options, only });
+    for (const [index, { perSecond }] of measurements.entries()) series[index]?.rates.push(perSecond);
+  }
+  await writeFile(
+    file,
+    chart(
+      `Orders a second: ${workload} workload, ${delayMs} ms added to each round trip`,
+      CHART_INSTANCES,
+      series,
+    ),
+  );
+}
+
+async function bench(options: Options): Promise<void> {
+  if (options.via === 'offline') await bundleFunctions();
+  if (options.chart) return drawChart(options.chart, options);
+  const workloads = options.workload ? [options.workload] : options.json ? COMPARED.slice(0, 1) : COMPARED;
+  for (const workload of workloads) {
+    const measurements = await compare({ ...options, workload }, options);
+    if (options.json) console.log(JSON.stringify(measurements, null, 2));
+  }
+}
+
+function contenderList(text: string): string[] {
+  const known = [...Object.keys(CONTENDERS), NOTHING];
+  const names = text.split(',');
+  if (names.every((name) => known.includes(name))) return names;
+  throw new InvalidArgumentError(`Choose from ${known.join(', ')}.`);
+}
+
+const program: Command = new Command('npm run bench --')
+  .description(
+    'Compares stocklock with other ways to sell, on throwaway databases. Every run verifies its totals.',
+  )
+  .addOption(
+    new Option('--workload <name>', 'without it: hot, cart and spread, or hot for --json').choices(
+      Object.keys(WORKLOADS),
+    ),
+  )
+  .option('--instances <count>', 'instances, or HTTP clients of one host', flag(numberSetting(1, 2560)), 256)
+  .option('--delay-ms <ms>', 'added to each database round trip', flag(numberSetting(0, 100)), 1)
+  .option('--seconds <count>', 'measured, after a warm-up', flag(numberSetting(1, 3600)), 5)
+  .option('--only <a,b>', 'these contenders', contenderList)
+  .addOption(
+    new Option('--via <interface>', 'separate instances, or one HTTP host')
+      .choices(INTERFACES)
+      .default('lambda'),
+  )
+  .option('--json', 'print an array of results')
+  .option('--chart <file>', `measure at ${CHART_INSTANCES.join(', ')} instances and draw an SVG`)
+  .action(bench);
+
+await runProgram(program);

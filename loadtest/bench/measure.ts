@@ -1,0 +1,96 @@
+import { fork } from 'node:child_process';
+import { once } from 'node:events';
+import { join } from 'node:path';
+import { createConnection } from 'mysql2/promise';
+import type { Env } from '../../lib/service/settings.ts';
+import { discrepancies, stockUp } from '../books.ts';
+import { CONTENDERS } from '../contenders/index.ts';
+import { SPIN_LOCK_TABLE } from '../contenders/locks.ts';
+import { SELL_PROCEDURE } from '../contenders/sql.ts';
+import type { Timing } from '../driver.ts';
+import { Lab } from '../lab.ts';
+import { NetworkLink } from '../proxy.ts';
+import type { Job, Result } from './clients.ts';
+import { inventoriesOf, WORKLOADS, type WorkloadName } from './workloads.ts';
+
+export const INTERFACES = ['lambda', 'serve', 'offline'] as const;
+/** A function under serverless-offline that only returns 201. */
+export const NOTHING = 'nothing';
+
+export interface Conditions {
+  workload: WorkloadName;
+  instances: number;
+  delayMs: number;
+  seconds: number;
+  via: (typeof INTERFACES)[number];
+}
+
+export interface Measurement extends Timing {
+  contender: string;
+  /** Null for the function that does nothing, which has no totals. */
+  exact: boolean | null;
+}
+
+/** One contender under one set of conditions, on databases that nothing else has used. */
+export function measure(contender: string, conditions: Conditions): Promise<Measurement> {
+  return Lab.run(async (lab) => {
+    const settings = CONTENDERS[contender]?.env;
+    const direct = {
+      STOCKLOCK_MYSQL_URL: (await lab.mysql()).url,
+      // A Redis that only holds locks keeps nothing on disk, for every contender alike.
+      STOCKLOCK_REDIS_URL: (
+        await lab.redis({ args: settings?.STOCKLOCK_STORE ? [] : ['--appendonly', 'no'] })
+      ).url,
+    };
+    const workload = WORKLOADS[conditions.workload];
+    const service = await lab.service({ ...direct, ...settings });
+    for (const inventory of inventoriesOf(workload)) await stockUp(service, inventory, workload.items);
+    await createPeerObjects(direct.STOCKLOCK_MYSQL_URL);
+
+    const env = { ...(await delayed(lab, direct, conditions.delayMs)), ...settings };
+    const port = await startHost(lab, contender, conditions, env);
+    const { unitsSold, ...timing } = await runClients(lab, { ...conditions, contender, env, port });
+    if (contender === NOTHING) return { contender, ...timing, exact: null };
+    const problems = await discrepancies(service, inventoriesOf(workload), unitsSold);
+    for (const problem of problems.slice(0, 5)) console.error(`${contender}: ${problem}`);
+    return { contender, ...timing, exact: problems.length === 0 };
+  });
+}
+
+async function createPeerObjects(url: string): Promise<void> {
+  const connection = await createConnection(url);
+  for (const statement of [SPIN_LOCK_TABLE, SELL_PROCEDURE]) await connection.query(statement);
+  await connection.end();
+}
+
+async function delayed(lab: Lab, urls: Record<string, string>, delayMs: number): Promise<Env> {
+  if (delayMs === 0) return urls;
+  const env: Env = {};
+  for (const [name, direct] of Object.entries(urls)) {
+    const { link, url } = await NetworkLink.inFrontOf(direct);
+    lab.onClose(() => link.close());
+    link.delayMs = delayMs;
+    env[name] = url;
+  }
+  return env;
+}
+
+async function startHost(
+  lab: Lab,
+  contender: string,
+  { via }: Conditions,
+  env: Env,
+): Promise<number | undefined> {
+  if (via === 'lambda') return undefined;
+  if (via === 'serve') return (await lab.serve(env, contender)).port;
+  return (await lab.offline(env, contender === NOTHING ? join(import.meta.dirname, 'nothing') : undefined))
+    .port;
+}
+
+async function runClients(lab: Lab, job: Job): Promise<Result> {
+  const child = fork(join(import.meta.dirname, 'clients.ts'), [JSON.stringify(job)]);
+  lab.onClose(() => child.kill());
+  const failed = once(child, 'close').then(() => Promise.reject(new Error(`${job.contender} failed`)));
+  const [result] = await Promise.race([once(child, 'message'), failed]);
+  return result;
+}

@@ -1,0 +1,88 @@
+import { v7 as uuidv7 } from 'uuid';
+import { routes } from '../../lib/http/routes.ts';
+import type { ImportRow, Line } from '../../lib/stock/model.ts';
+import { DEFAULT_INVENTORY } from '../../lib/stock/text.ts';
+import { type Call, order, type Send } from '../client.ts';
+import { untilAnswered } from '../driver.ts';
+
+export interface Workload {
+  inventories?: string[];
+  items: ImportRow[];
+  /** One operation of one client. Returns the units that it bought. */
+  operate(send: Send, client: number): Promise<number>;
+}
+
+const PLENTY = 1_000_000_000;
+const COLD_ITEMS = 10_000;
+/** It sorts after the others, so that peers hold its lock for the shortest time. */
+const HOT: ImportRow = { sku: 'hot', available: PLENTY };
+const COLD = Array.from(
+  { length: COLD_ITEMS },
+  (_, index): ImportRow => ({ sku: `cold-${index}`, available: PLENTY }),
+);
+const INVENTORIES = Array.from({ length: 32 }, (_, index) => `shop-${index}`);
+
+const one = (sku: string): Line => ({ sku, quantity: 1 });
+
+function coldLines(count: number): Line[] {
+  const skus = new Set<string>();
+  while (skus.size < count) skus.add(`cold-${Math.floor(Math.random() * COLD_ITEMS)}`);
+  return [...skus].map(one);
+}
+
+async function expect(send: Send, call: Call, statusCode: number): Promise<string> {
+  const response = await untilAnswered(send, call);
+  if (response.statusCode !== statusCode) throw new Error(`Expected ${statusCode}, got ${response.body}`);
+  return response.body;
+}
+
+async function buy(send: Send, lines: Line[], query?: Call['query']): Promise<number> {
+  await expect(send, { ...order(lines, uuidv7()), query }, 201);
+  return lines.length;
+}
+
+const replayedBefore = new Set<number>();
+
+/** Peers run the first three. The rest need more than selling. */
+export const WORKLOADS = {
+  hot: { items: [HOT], operate: (send) => buy(send, [one('hot')]) },
+  cart: { items: [HOT, ...COLD], operate: (send) => buy(send, [one('hot'), ...coldLines(2)]) },
+  spread: { items: COLD, operate: (send) => buy(send, coldLines(1)) },
+  wide: { items: COLD, operate: (send) => buy(send, coldLines(100)) },
+  inventories: {
+    inventories: INVENTORIES,
+    items: [HOT],
+    operate: (send, client) =>
+      buy(send, [one('hot')], { inventory: INVENTORIES[client % INVENTORIES.length] as string }),
+  },
+  'hold-confirm': {
+    items: [{ ...HOT, limitPerCustomer: 1 }],
+    async operate(send) {
+      const body = { lines: [one('hot')], customer: uuidv7() };
+      const { id } = JSON.parse(
+        await expect(send, { route: routes.holdStock, body, idempotencyKey: uuidv7() }, 201),
+      );
+      await expect(send, { route: routes.confirmOrder, params: { id }, idempotencyKey: uuidv7() }, 200);
+      return 1;
+    },
+  },
+  'sold-out': {
+    items: [{ sku: 'gone', available: 0 }],
+    operate: (send) => expect(send, order([one('gone')], uuidv7()), 409).then(() => 0),
+  },
+  replay: {
+    items: [HOT],
+    async operate(send, client) {
+      await expect(send, order([one('hot')], `client-${client}`), 201);
+      return Number(replayedBefore.size < replayedBefore.add(client).size);
+    },
+  },
+  read: {
+    items: [HOT],
+    operate: (send) => expect(send, { route: routes.getItem, params: { sku: 'hot' } }, 200).then(() => 0),
+  },
+} satisfies Record<string, Workload>;
+
+export type WorkloadName = keyof typeof WORKLOADS;
+
+export const inventoriesOf = (workload: Workload): string[] => workload.inventories ?? [DEFAULT_INVENTORY];

@@ -1,0 +1,12 @@
+import { LOOPBACK, readPort } from '../../lib/cli/ports.ts';
+import { serve } from '../../lib/cli/serve.ts';
+import { readKeys } from '../../lib/http/auth.ts';
+import { openContender } from './index.ts';
+
+// The host of `stocklock serve` around the contender that the first argument names. It runs until killed.
+await serve(await openContender(process.argv[2] ?? '', process.env), {
+  keys: readKeys(process.env, { isLocal: false }),
+  port: readPort('PORT'),
+  host: LOOPBACK,
+  stopRequested: new Promise(() => {}),
+});

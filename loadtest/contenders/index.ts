@@ -1,0 +1,40 @@
+import type { DestinationStream } from 'pino';
+import { openService, type Service } from '../../lib/service/service.ts';
+import { type Env, readSettings, STRATEGIES } from '../../lib/service/settings.ts';
+import type { Submit } from '../../lib/stock/strategies.ts';
+import { redisSemaphore, redlock, spinLock, ungroupedLock } from './locks.ts';
+import { luaScript } from './lua.ts';
+import { noLock, processLock } from './naive.ts';
+import { conditionalUpdate, storedProcedure } from './sql.ts';
+
+/** A way to settle orders inside the same handler stack. Without `submit` it is stocklock itself. */
+interface Contender {
+  env?: Env;
+  submit?(env: Env): Submit;
+}
+
+const ON_REDIS = { STOCKLOCK_STORE: 'redis' };
+
+export const NAIVE: Record<string, Contender> = {
+  'no-lock': { submit: noLock },
+  'process-lock': { submit: processLock },
+};
+
+export const CONTENDERS: Record<string, Contender> = {
+  ...Object.fromEntries(STRATEGIES.map((name) => [name, { env: { STOCKLOCK_STRATEGY: name } }])),
+  ungrouped: { submit: ungroupedLock },
+  'spin-lock': { submit: spinLock },
+  'redis-semaphore': { submit: redisSemaphore() },
+  'redis-semaphore-50ms': { submit: redisSemaphore(50) },
+  redlock: { submit: redlock },
+  'conditional-update': { submit: conditionalUpdate },
+  'stored-procedure': { submit: storedProcedure },
+  'redis-store': { env: ON_REDIS },
+  'lua-script': { env: ON_REDIS, submit: luaScript },
+};
+
+export async function openContender(name: string, env: Env, log?: DestinationStream): Promise<Service> {
+  const contender = { ...CONTENDERS, ...NAIVE }[name] as Contender;
+  const service = await openService(readSettings({ ...env, ...contender.env }), log);
+  return { ...service, submit: contender.submit?.(env) ?? service.submit };
+}

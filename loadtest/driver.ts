@@ -1,0 +1,62 @@
+import { createHistogram } from 'node:perf_hooks';
+import { setTimeout as sleep } from 'node:timers/promises';
+import type { HttpResponse } from '../lib/http/api.ts';
+import type { Call, Send } from './client.ts';
+
+export interface Timing {
+  perSecond: number;
+  p50Ms: number;
+  p99Ms: number;
+}
+
+export interface Plan {
+  /** Each runs one operation at a time, and the next as soon as it is done. */
+  clients: (() => Promise<unknown>)[];
+  operations?: number;
+  seconds?: number;
+  warmUpSeconds?: number;
+}
+
+const MAX_SECONDS = 3600;
+const MAX_ATTEMPTS = 40;
+const RETRY_PAUSE_MS = 250;
+
+/** A closed loop. The rate counts what finishes inside the window; latencies also count what was still waiting. */
+export async function drive(plan: Plan): Promise<Timing> {
+  const { clients, operations = Number.MAX_SAFE_INTEGER, seconds = MAX_SECONDS, warmUpSeconds = 0 } = plan;
+  const microseconds = createHistogram();
+  const opensAtMs = performance.now() + warmUpSeconds * 1000;
+  const closesAtMs = opensAtMs + seconds * 1000;
+  let started = 0;
+  let finishedInWindow = 0;
+
+  await Promise.all(
+    clients.map(async (operate) => {
+      while (performance.now() < closesAtMs && started++ < operations) {
+        const startMs = performance.now();
+        await operate();
+        const endMs = performance.now();
+        if (endMs >= opensAtMs) microseconds.record(Math.ceil((endMs - startMs) * 1000) || 1);
+        if (endMs >= opensAtMs && endMs <= closesAtMs) finishedInWindow++;
+      }
+    }),
+  );
+  const windowSeconds = (Math.min(performance.now(), closesAtMs) - opensAtMs) / 1000;
+  const percentileMs = (percent: number): number => Math.round(microseconds.percentile(percent) / 100) / 10;
+  return {
+    perSecond: Math.round(finishedInWindow / windowSeconds),
+    p50Ms: percentileMs(50),
+    p99Ms: percentileMs(99),
+  };
+}
+
+/** What a well-behaved client does: on 503 and 504 it sends the same request again. */
+export async function untilAnswered(send: Send, call: Call): Promise<HttpResponse> {
+  for (let attempt = 1; ; attempt++) {
+    const response = await send(call);
+    if (response.statusCode < 500) return response;
+    if (response.statusCode === 500 || attempt === MAX_ATTEMPTS)
+      throw new Error(`No answer: ${response.body}`);
+    await sleep(RETRY_PAUSE_MS * (0.5 + Math.random()));
+  }
+}
