@@ -1,4 +1,3 @@
-import { createHistogram } from 'node:perf_hooks';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { HttpResponse } from '../lib/http/api.ts';
 import type { Call, Send } from './client.ts';
@@ -7,6 +6,11 @@ export interface Timing {
   perSecond: number;
   p50Ms: number;
   p99Ms: number;
+}
+
+export interface Run {
+  perSecond: number;
+  latenciesMs: number[];
 }
 
 export interface Plan {
@@ -22,9 +26,9 @@ const MAX_ATTEMPTS = 40;
 const RETRY_PAUSE_MS = 250;
 
 /** A closed loop. The rate counts what finishes inside the window; latencies also count what was still waiting. */
-export async function drive(plan: Plan): Promise<Timing> {
+export async function drive(plan: Plan): Promise<Run> {
   const { clients, operations = Number.MAX_SAFE_INTEGER, seconds = MAX_SECONDS, warmUpSeconds = 0 } = plan;
-  const microseconds = createHistogram();
+  const latenciesMs: number[] = [];
   const opensAtMs = performance.now() + warmUpSeconds * 1000;
   const closesAtMs = opensAtMs + seconds * 1000;
   let started = 0;
@@ -36,18 +40,21 @@ export async function drive(plan: Plan): Promise<Timing> {
         const startMs = performance.now();
         await operate();
         const endMs = performance.now();
-        if (endMs >= opensAtMs) microseconds.record(Math.ceil((endMs - startMs) * 1000) || 1);
+        if (endMs >= opensAtMs) latenciesMs.push(endMs - startMs);
         if (endMs >= opensAtMs && endMs <= closesAtMs) finishedInWindow++;
       }
     }),
   );
   const windowSeconds = (Math.min(performance.now(), closesAtMs) - opensAtMs) / 1000;
-  const percentileMs = (percent: number): number => Math.round(microseconds.percentile(percent) / 100) / 10;
-  return {
-    perSecond: Math.round(finishedInWindow / windowSeconds),
-    p50Ms: percentileMs(50),
-    p99Ms: percentileMs(99),
-  };
+  return { perSecond: finishedInWindow / windowSeconds, latenciesMs };
+}
+
+/** Sums up runs that happened at the same time. */
+export function timingOf(runs: Run[]): Timing {
+  const sorted = Float64Array.from(runs.flatMap((run) => run.latenciesMs)).sort();
+  const quantileMs = (share: number): number => Number(sorted[Math.floor(sorted.length * share)]?.toFixed(1));
+  const perSecond = Math.round(runs.reduce((sum, run) => sum + run.perSecond, 0));
+  return { perSecond, p50Ms: quantileMs(0.5), p99Ms: quantileMs(0.99) };
 }
 
 /** What a well-behaved client does: on 503 and 504 it sends the same request again. */

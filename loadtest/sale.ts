@@ -7,7 +7,7 @@ import { bundleFunctions } from '../scripts/bundle.ts';
 import { discrepancies, stockUp } from './books.ts';
 import { httpClient, order, type Send } from './client.ts';
 import { NAIVE } from './contenders/index.ts';
-import { drive, untilAnswered } from './driver.ts';
+import { drive, timingOf, untilAnswered } from './driver.ts';
 import { Lab } from './lab.ts';
 
 const PRESETS = {
@@ -65,7 +65,7 @@ async function runSale(options: Options, lab: Lab): Promise<void> {
     const clients = Array.from({ length: concurrency }, (_, index) =>
       buyFrom(targets[index % instances]?.send as Send),
     );
-    return drive({ clients, operations: buyers });
+    return drive({ clients, operations: buyers }).then((run) => timingOf([run]));
   });
 
   const problems = await discrepancies(service, [DEFAULT_INVENTORY], totals.sold);

@@ -7,8 +7,6 @@ export const GROUP_BYTES = 256 * 1024;
 
 /** Where locks live. A backend keeps the queue and the clock; all policy is in the engine. */
 export interface LockBackend {
-  /** Resolves once a request for `key` can be sent. A rejection proves that nothing was. */
-  ready(key: string): Promise<void>;
   ticket(request: TicketRequest): Ticket;
   /** The locks that are held or waited for: all of them, or those among `keys`. */
   list(keys?: string[]): Promise<LockStatus[]>;
@@ -31,6 +29,8 @@ export interface TicketRequest {
 
 /** One attempt to get one lock. Every call must be safe for the server to receive twice. */
 export interface Ticket {
+  /** Resolves once a request can be sent. A rejection proves that nothing was. */
+  connect(): Promise<unknown>;
   /** Takes the lock if it is free and nobody waits, else joins the queue. */
   join(leaseMs: number): Promise<Standing>;
   /** Like `join`, but never adds the ticket. Takes over an expired lease and skips absent waiters. */
@@ -54,8 +54,11 @@ export type Served = { state: 'served'; result: string };
 /** The lock is reserved for the ticket until `claimByMs` on this process's clock; `check` claims it. */
 export type Offered = { state: 'offered'; fence: number; claimByMs: number };
 
+/** `jobs` are in arrival order. The first `earlierJobs` of them arrived before the holder's own. */
+export type Grant = { state: 'granted'; fence: number; jobs: Parcel[]; earlierJobs?: number };
+
 export type Standing =
-  | { state: 'granted'; fence: number; jobs: Parcel[] }
+  | Grant
   /** Queued, or taken by the holder. Without a wake-up, nothing changes for `checkInMs`. */
   | { state: 'waiting'; checkInMs: number }
   | Served

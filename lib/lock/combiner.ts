@@ -69,13 +69,12 @@ export class Combiner {
 
   /** Puts `members` in the queue on one ticket. Returns those that need another. */
   async #round(key: string, members: Member[], line: Set<Member>): Promise<Member[]> {
-    const payload = jsonArray(members.map((member) => member.payload));
-    const job = { group: this.#group, idempotent: this.#idempotent, payload };
+    const job = { group: this.#group, idempotent: this.#idempotent, payload: payloadOf(members) };
     const waiter = new Waiter(key, strictestTerms(members), { job });
     try {
       const turn = await waiter.turn();
       if (turn.state === 'granted') {
-        await lead(key, turn, members.concat(takeFrom(line)), waiter.jobMayHaveRun);
+        await lead(key, turn, members, takeFrom(line), waiter.jobMayHaveRun);
       } else {
         answerAll(key, members, JSON.parse(turn.result), waiter.jobMayHaveRun);
       }
@@ -93,37 +92,40 @@ export class Combiner {
   }
 }
 
-/** Hands the group to the first member. Resolves once the lock is on its way back, or lost. */
+/** Hands the group, in arrival order, to the first member. Resolves once the lock is on its way back, or lost. */
 function lead(
   key: string,
-  { hold, jobs: parcels }: Granted,
+  granted: Granted,
   members: Member[],
+  latecomers: Member[],
   isRerun: boolean,
 ): Promise<unknown> {
   const [leader, ...followers] = members as [Member, ...Member[]];
   const grantedAtMs = nowMs();
-  const lease = new HeldLease([hold], grantedAtMs - leader.terms.startedAtMs);
-  const taken = parcels.map(([ticketId, payload]) => ({ ticketId, jobs: JSON.parse(payload) as unknown[] }));
-  const jobs = members
-    .map((member): unknown => JSON.parse(member.payload))
-    .concat(taken.flatMap(({ jobs }) => jobs));
+  const lease = new HeldLease([granted.hold], grantedAtMs - leader.terms.startedAtMs);
+  const parseJobs = (payload: string): unknown[] => JSON.parse(payload);
+  const own = parseJobs(payloadOf(members));
+  const late = parseJobs(payloadOf(latecomers));
+  const taken = granted.jobs.map(([ticketId, payload]) => ({ ticketId, jobs: parseJobs(payload) }));
+  const batches = [...taken.map(({ jobs }) => jobs).toSpliced(granted.earlierJobs ?? 0, 0, own), late];
 
   return new Promise((done) => {
-    hold.onLoss.add(done);
+    granted.hold.onLoss.add(done);
     const finish = async (entries: unknown[]): Promise<Answer> => {
       const workMs = Math.round(nowMs() - grantedAtMs);
       const outcomes = entries.map((entry) => encodeOutcome(entry, entries.length, workMs));
-      const [own, ...ofFollowers] = JSON.parse(jsonArray(outcomes.splice(0, members.length)));
+      const results = new Map(batches.map((jobs) => [jobs, jsonArray(outcomes.splice(0, jobs.length))]));
+      const resultOf = (jobs: unknown[]): string => results.get(jobs) as string;
       // The results are real even if the lease was lost on the way, so they stand.
-      const released = lease.end(
-        taken.map(({ ticketId, jobs }): Parcel => [ticketId, jsonArray(outcomes.splice(0, jobs.length))]),
-      );
+      const released = lease.end(taken.map(({ ticketId, jobs }): Parcel => [ticketId, resultOf(jobs)]));
       done(undefined);
+      const [ofLeader, ...ofFollowers] = JSON.parse(resultOf(own));
       answerAll(key, followers, ofFollowers, isRerun);
+      answerAll(key, latecomers, JSON.parse(resultOf(late)), false);
       await released;
-      return toAnswer(key, leader, own, isRerun);
+      return toAnswer(key, leader, ofLeader, isRerun);
     };
-    leader.resolve({ lease, jobs, finish });
+    leader.resolve({ lease, jobs: batches.flat(), finish });
   });
 }
 
@@ -179,6 +181,7 @@ function takeFrom(line: Set<Member>): Member[] {
 /** A shared ticket is withdrawn as soon as any of its members gives up. */
 function strictestTerms(members: Member[]): Terms {
   const all = members.map((member) => member.terms);
+  if (all.length === 1) return all[0] as Terms;
   const signals = all.flatMap((terms) => terms.signal ?? []);
   return {
     ...(all[0] as Terms),
@@ -193,3 +196,5 @@ const reasonToQuit = (key: string, { terms: { signal } }: Member): unknown =>
   signal?.aborted ? signal.reason : new LockBusyError(key);
 
 const jsonArray = (elements: string[]): string => `[${elements.join(',')}]`;
+
+const payloadOf = (members: Member[]): string => jsonArray(members.map((member) => member.payload));

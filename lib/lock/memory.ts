@@ -97,6 +97,7 @@ export function memoryLocks(): LockBackend {
       return enter(entry, leaseMs, isJoining);
     };
     return {
+      async connect() {},
       join: (leaseMs) => ask(leaseMs, true),
       check: (leaseMs) => ask(leaseMs, false),
       wake: () => woken,
@@ -114,7 +115,6 @@ export function memoryLocks(): LockBackend {
 
   return {
     ticket,
-    async ready() {},
     async list(keys) {
       const statuses = [...locks]
         .filter(([key]) => keys?.includes(key) ?? true)

@@ -53,7 +53,7 @@ const whole = (min: number): v.GenericSchema<number | undefined> =>
   v.optional(v.pipe(v.number(), v.integer(), v.minValue(min), v.maxValue(MAX_TIMER_MS)));
 
 export const policyEntries = {
-  backend: v.looseObject({ ready: v.function(), ticket: v.function() }),
+  backend: v.looseObject({ ticket: v.function() }),
   leaseMs: whole(1),
   waitMs: whole(0),
   maxHoldMs: v.optional(v.pipe(v.number(), v.minValue(1))),

@@ -2,8 +2,8 @@ import { msUntil, nowMs, waitFor, within } from '../clock.ts';
 import {
   CLAIM_WINDOW_MS,
   type Departure,
+  type Grant,
   type Offered,
-  type Parcel,
   type Served,
   type Standing,
   type Ticket,
@@ -18,7 +18,7 @@ export interface Job {
   idempotent: boolean;
 }
 
-export type Granted = { state: 'granted'; hold: Hold; jobs: Parcel[] };
+export type Granted = Grant & { hold: Hold };
 
 /** The longest that a lost wake-up or a dead waiter goes unnoticed. */
 const CHECK_INTERVAL_MS = 1000;
@@ -50,13 +50,12 @@ export class Waiter {
 
   async turn(): Promise<Granted | Served> {
     this.#terms.signal?.throwIfAborted();
-    await within(this.#replyTimeoutMs(FIRST_REPLY_MS), this.#terms.backend.ready(this.#key)).catch(
-      (cause: unknown) => {
-        throw new LockBackendError(this.#key, cause);
-      },
-    );
     for (;;) {
       const ticket = this.#newTicket();
+      await within(this.#replyTimeoutMs(FIRST_REPLY_MS), ticket.connect()).catch((cause: unknown) => {
+        ticket.close();
+        throw this.#failure(new LockBackendError(this.#key, cause));
+      });
       const ending = await this.#follow(ticket).catch((cause: unknown) => this.#recover(ticket, cause));
       if (ending.state === 'granted') return ending;
       ticket.close();
@@ -101,8 +100,7 @@ export class Waiter {
     if (standing.state === 'skipped') return { state: 'withdrawn' };
     if (standing.state !== 'granted') return standing;
     const arrivedInTime = nowMs() < this.#span.sentAtMs + this.#span.leaseMs;
-    if (arrivedInTime && !this.#terms.signal?.aborted)
-      return this.#hold(ticket, standing.fence, standing.jobs);
+    if (arrivedInTime && !this.#terms.signal?.aborted) return this.#hold(ticket, standing);
     await this.#leave(ticket);
     return { state: 'withdrawn' };
   }
@@ -137,7 +135,7 @@ export class Waiter {
   /** The lock is ours for a while yet, so the work starts while the claim is still on its way. */
   #startOnOffer(ticket: Ticket, offer: Offered): Granted {
     const claim = ticket.check(this.#nextLeaseMs());
-    const granted = this.#hold(ticket, offer.fence, []);
+    const granted = this.#hold(ticket, { state: 'granted', fence: offer.fence, jobs: [] });
     within(msUntil(offer.claimByMs), claim).then(
       (standing) => standing.state === 'granted' || granted.hold.lose(),
       (cause: unknown) => granted.hold.lose(cause),
@@ -145,8 +143,8 @@ export class Waiter {
     return granted;
   }
 
-  #hold(ticket: Ticket, fence: number, jobs: Parcel[]): Granted {
-    return { state: 'granted', hold: new Hold(this.#key, fence, ticket, this.#span, this.#terms), jobs };
+  #hold(ticket: Ticket, grant: Grant): Granted {
+    return { ...grant, hold: new Hold(this.#key, grant.fence, ticket, this.#span, this.#terms) };
   }
 
   #leave(ticket: Ticket): Promise<Departure> {

@@ -1,3 +1,4 @@
+import { once } from 'node:events';
 import { devNull } from 'node:os';
 import { destination } from 'pino';
 import { LOOPBACK } from '../../lib/cli/ports.ts';
@@ -10,24 +11,25 @@ import { routeKey } from '../../lib/http/routes.ts';
 import type { Env } from '../../lib/service/settings.ts';
 import { headersOf, httpClient, KEYS, type Send } from '../client.ts';
 import { openContender } from '../contenders/index.ts';
-import { drive, type Timing } from '../driver.ts';
+import { drive, type Run } from '../driver.ts';
 import { WORKLOADS, type Workload, type WorkloadName } from './workloads.ts';
 
-// The process that makes the load for one measurement. It gets a `Job` and sends back a `Result`.
+// A process that makes load. It gets a `Job`, says when it is ready, starts when told, and sends a `Result`.
 
 export interface Job {
   contender: string;
   workload: WorkloadName;
-  instances: number;
+  /** The numbers of this process's clients. */
+  clients: number[];
   seconds: number;
   env: Env;
   /** Set when the clients call one HTTP host rather than being instances themselves. */
   port?: number;
 }
 
-export type Result = Timing & { unitsSold: number };
+export type Result = Run & { unitsSold: number };
 
-const WARM_UP_SECONDS = 3;
+const WARM_UP_SECONDS = 5;
 const log = destination(devNull);
 
 /** The whole handler stack on connections of its own, log line and metrics included, as on Lambda. */
@@ -55,7 +57,7 @@ const host = job.port === undefined ? undefined : httpClient(job.port, 150_000);
 let unitsSold = 0;
 
 const clients: (() => Promise<void>)[] = [];
-for (let client = 0; client < job.instances; client++) {
+for (const client of job.clients) {
   const send = host?.send ?? (await lambdaInstance(job));
   const operate = async (): Promise<void> => {
     const units = await workload.operate(send, client);
@@ -65,5 +67,7 @@ for (let client = 0; client < job.instances; client++) {
   await operate();
   clients.push(operate);
 }
-const timing = await drive({ clients, seconds: job.seconds, warmUpSeconds: WARM_UP_SECONDS });
-process.send?.({ ...timing, unitsSold } satisfies Result, () => process.exit());
+process.send?.('ready');
+await once(process, 'message');
+const run = await drive({ clients, seconds: job.seconds, warmUpSeconds: WARM_UP_SECONDS });
+process.send?.({ ...run, unitsSold } satisfies Result, () => process.exit());

@@ -1,5 +1,6 @@
 import { fork } from 'node:child_process';
 import { once } from 'node:events';
+import { availableParallelism } from 'node:os';
 import { join } from 'node:path';
 import { createConnection } from 'mysql2/promise';
 import type { Env } from '../../lib/service/settings.ts';
@@ -7,7 +8,7 @@ import { discrepancies, stockUp } from '../books.ts';
 import { CONTENDERS } from '../contenders/index.ts';
 import { SPIN_LOCK_TABLE } from '../contenders/locks.ts';
 import { SELL_PROCEDURE } from '../contenders/sql.ts';
-import type { Timing } from '../driver.ts';
+import { type Timing, timingOf } from '../driver.ts';
 import { Lab } from '../lab.ts';
 import { NetworkLink } from '../proxy.ts';
 import type { Job, Result } from './clients.ts';
@@ -49,7 +50,9 @@ export function measure(contender: string, conditions: Conditions): Promise<Meas
 
     const env = { ...(await delayed(lab, direct, conditions.delayMs)), ...settings };
     const port = await startHost(lab, contender, conditions, env);
-    const { unitsSold, ...timing } = await runClients(lab, { ...conditions, contender, env, port });
+    const results = await runClients(lab, { ...conditions, contender, env, port }, conditions.instances);
+    const timing = timingOf(results);
+    const unitsSold = results.reduce((sum, result) => sum + result.unitsSold, 0);
     if (contender === NOTHING) return { contender, ...timing, exact: null };
     const problems = await discrepancies(service, inventoriesOf(workload), unitsSold);
     for (const problem of problems.slice(0, 5)) console.error(`${contender}: ${problem}`);
@@ -87,10 +90,24 @@ async function startHost(
     .port;
 }
 
-async function runClients(lab: Lab, job: Job): Promise<Result> {
-  const child = fork(join(import.meta.dirname, 'clients.ts'), [JSON.stringify(job)]);
-  lab.onClose(() => child.kill());
-  const failed = once(child, 'close').then(() => Promise.reject(new Error(`${job.contender} failed`)));
-  const [result] = await Promise.race([once(child, 'message'), failed]);
-  return result;
+/** Instances are spread over one process per core. The HTTP clients of a host need only one. */
+async function runClients(lab: Lab, job: Omit<Job, 'clients'>, count: number): Promise<Result[]> {
+  const processes = job.port === undefined ? Math.min(count, availableParallelism()) : 1;
+  const children = Array.from({ length: processes }, (_, index) => {
+    const clients = [...Array(count).keys()].filter((client) => client % processes === index);
+    const child = fork(join(import.meta.dirname, 'clients.ts'), [JSON.stringify({ ...job, clients })]);
+    lab.onClose(() => child.kill());
+    return child;
+  });
+  const messages = (): Promise<Result[]> =>
+    Promise.all(
+      children.map(async (child) => {
+        const failed = once(child, 'close').then(() => Promise.reject(new Error(`${job.contender} failed`)));
+        const [message] = await Promise.race([once(child, 'message'), failed]);
+        return message;
+      }),
+    );
+  await messages();
+  for (const child of children) child.send('start');
+  return messages();
 }

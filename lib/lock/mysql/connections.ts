@@ -2,7 +2,8 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import PQueue from 'p-queue';
 import { ER_LOCK_DEADLOCK, errorNumber, isMissingSchema, type MysqlPool, Session } from '../../db/mysql.ts';
 
-const LANES = 4;
+const SHARED_LANES = 4;
+const OWN_LANES = 4;
 const LISTENERS = 4;
 const DEADLOCK_RETRIES = 5;
 /** How often a waiter checks when every listening connection is in use. */
@@ -12,7 +13,7 @@ const IDLE_CLOSE_MS = 30_000;
 // READ COMMITTED takes no gap locks, so joining a queue never waits for a holder's transaction.
 const LANE_SET_UP = ['SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED', 'SET autocommit = 1'];
 
-/** A connection that never blocks on a bell. It runs its keys' calls in order and holds their bells. */
+/** A connection that runs its tickets' calls in order and holds their bells. A shared one never blocks on a bell. */
 export class Lane {
   readonly session: Session;
   readonly #calls = new PQueue({ concurrency: 1 });
@@ -21,16 +22,16 @@ export class Lane {
     this.session = new Session(pool, LANE_SET_UP);
   }
 
-  /** A holder's calls overtake those of waiters, however many there are. */
-  run<Result>(sql: string, { isHolder = false } = {}): Promise<Result> {
-    return this.#calls.add(() => this.#attempt<Result>(sql), { priority: isHolder ? 1 : 0 });
+  /** A holder's calls overtake those of waiters. `retrySql` stands in for a call that is not safe to repeat. */
+  run<Result>(sql: string, { isHolder = false, retrySql = (): string => sql } = {}): Promise<Result> {
+    return this.#calls.add(() => this.#attempt<Result>(sql, retrySql), { priority: isHolder ? 1 : 0 });
   }
 
-  async #attempt<Result>(sql: string): Promise<Result> {
+  async #attempt<Result>(sql: string, retrySql: () => string): Promise<Result> {
     for (let attempt = 0; ; attempt++) {
       const mayBeStale = attempt === 0 && this.session.isOpen;
       try {
-        return await this.session.query<Result>(sql);
+        return await this.session.query<Result>(attempt === 0 ? sql : retrySql());
       } catch (error) {
         if (isMissingSchema(error)) {
           throw new Error('The lock tables are missing: run migrate() once', { cause: error });
@@ -42,9 +43,20 @@ export class Lane {
   }
 }
 
+export interface Loan {
+  lane: Lane;
+  /** Nobody else uses the lane until it is given back, so its calls may block. */
+  isOwn: boolean;
+  giveBack(): void;
+}
+
 /** A backend's connections: a bounded number, opened when needed and closed when idle. */
 export class Connections {
-  readonly #lanes: Lane[];
+  /** Whether the last job had to wait or found others waiting. */
+  isContended = false;
+  readonly #sharedLanes: Lane[];
+  readonly #ownLanes: Lane[];
+  readonly #idleOwnLanes: Lane[];
   readonly #listeners: Session[];
   readonly #idleListeners: Session[];
   readonly #rings = new Map<string, Promise<unknown>>();
@@ -52,15 +64,22 @@ export class Connections {
   #idleTimer?: NodeJS.Timeout;
 
   constructor(pool: MysqlPool) {
-    this.#lanes = Array.from({ length: LANES }, () => new Lane(pool));
+    this.#sharedLanes = Array.from({ length: SHARED_LANES }, () => new Lane(pool));
+    this.#ownLanes = Array.from({ length: OWN_LANES }, () => new Lane(pool));
+    this.#idleOwnLanes = [...this.#ownLanes];
     this.#listeners = Array.from({ length: LISTENERS }, () => new Session(pool));
     this.#idleListeners = [...this.#listeners];
   }
 
-  /** Lends the lane of `key`, which the borrower must give back once. */
-  borrow(key: string): { lane: Lane; giveBack(): void } {
+  /** A key always shares the same lane, which keeps its waiters in their order of arrival. */
+  borrow(key: string, { wantsOwn }: { wantsOwn: boolean }): Loan {
     this.#users++;
-    return { lane: this.#laneOf(key), giveBack: () => this.#giveBack() };
+    const own = wantsOwn ? this.#idleOwnLanes.pop() : undefined;
+    return {
+      lane: own ?? this.#sharedLaneOf(key),
+      isOwn: own !== undefined,
+      giveBack: () => this.#giveBack(own),
+    };
   }
 
   /** Resolves when the bell is let go, or after a second, the least that MySQL 8 can wait. */
@@ -83,14 +102,16 @@ export class Connections {
   close(): void {
     clearTimeout(this.#idleTimer);
     this.#idleTimer = undefined;
-    for (const session of [...this.#lanes.map((lane) => lane.session), ...this.#listeners]) session.close();
+    for (const lane of [...this.#sharedLanes, ...this.#ownLanes]) lane.session.close();
+    for (const listener of this.#listeners) listener.close();
   }
 
-  #laneOf(key: string): Lane {
-    return this.#lanes[Buffer.from(key).reduce((sum, byte) => sum + byte, 0) % LANES] as Lane;
+  #sharedLaneOf(key: string): Lane {
+    return this.#sharedLanes[Buffer.from(key).reduce((sum, byte) => sum + byte, 0) % SHARED_LANES] as Lane;
   }
 
-  #giveBack(): void {
+  #giveBack(own?: Lane): void {
+    if (own) this.#idleOwnLanes.push(own);
     if (--this.#users > 0) return;
     this.#idleTimer ??= setTimeout(() => this.#users > 0 || this.close(), IDLE_CLOSE_MS).unref();
     this.#idleTimer.refresh();

@@ -22,7 +22,7 @@ const LIST = `
   ) AS in_use GROUP BY name ORDER BY name`;
 
 /**
- * Locks in MySQL. It opens up to eight connections with your pool's settings but outside its limit, so
+ * Locks in MySQL. It opens up to twelve connections with your pool's settings but outside its limit, so
  * that waiting and renewing never compete with your own queries.
  */
 export function mysqlLocks(pool: MysqlPool): MysqlLockBackend {
@@ -31,15 +31,11 @@ export function mysqlLocks(pool: MysqlPool): MysqlLockBackend {
   let lastTicket = 0;
 
   async function run<Result>(sql: string): Promise<Result> {
-    const { lane, giveBack } = connections.borrow('');
+    const { lane, giveBack } = connections.borrow('', { wantsOwn: false });
     return lane.run<Result>(sql).finally(giveBack);
   }
 
   return {
-    async ready(key) {
-      const { lane, giveBack } = connections.borrow(key);
-      await lane.session.open().finally(giveBack);
-    },
     // Padded, so that a client's new rows are neighbours in the index.
     ticket: (request) =>
       new MysqlTicket(connections, `${client}:${String(++lastTicket).padStart(9, '0')}`, request),

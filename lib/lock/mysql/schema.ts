@@ -12,6 +12,7 @@ const TABLES = [
     owner VARBINARY(64) NULL,
     fence BIGINT NOT NULL DEFAULT 0,
     expires_at_ms BIGINT NOT NULL DEFAULT 0 COMMENT 'or when it was released',
+    taken_through BIGINT NOT NULL DEFAULT 0 COMMENT 'the last position that a holder took',
     holder BLOB NULL COMMENT 'JSON: host, pid, function, request, remark',
     KEY by_expiry (expires_at_ms)
   ) ENGINE = InnoDB`,
@@ -48,10 +49,13 @@ const bell = (ticket: string): string => `CONVERT(${ticket} USING ascii)`;
 const hasBell = (ticket: string): string => `IS_USED_LOCK(${bell(ticket)}) IS NOT NULL`;
 const TAKE_BELL = `IF NOT (${hasBell('p_ticket')}) THEN DO GET_LOCK(${bell('p_ticket')}, 0); END IF;`;
 
+// It is a job's turn also when the head is of its group, since the holder takes the head's job first.
 const READ_LOCK_AND_HEAD = `
-  SELECT NULL, 0, NULL, ${NOW_MS} INTO v_owner, v_expires, v_head, v_now;
+  SET v_owner = NULL, v_expires = 0, v_head = NULL, v_is_my_turn = FALSE;
+  SELECT ${NOW_MS} INTO v_now;
   SELECT owner, expires_at_ms INTO v_owner, v_expires FROM stocklock_locks WHERE name = p_name;
-  SELECT ticket, GREATEST(joined_at_ms, v_expires) + ${CLAIM_WINDOW_MS} INTO v_head, v_claim_by
+  SELECT ticket, ticket = p_ticket OR IFNULL(job_group = p_group, FALSE), GREATEST(joined_at_ms, v_expires) + ${CLAIM_WINDOW_MS}
+    INTO v_head, v_is_my_turn, v_claim_by
     FROM ${QUEUE} WHERE ${IS_QUEUED} ORDER BY position LIMIT 1;
   SET v_is_held = v_owner IS NOT NULL AND v_expires > v_now;`;
 
@@ -60,7 +64,8 @@ const TAKE_JOBS = `
     SELECT position, SUM(LENGTH(job)) OVER (ORDER BY position) - LENGTH(job) AS bytes_before
     FROM ${QUEUE} WHERE ${IS_QUEUED} AND job_group = p_group
   ) AS jobs WHERE bytes_before < ${GROUP_BYTES};
-  UPDATE ${QUEUE} SET is_taken = TRUE WHERE ${IS_QUEUED} AND job_group = p_group AND position <= v_last_taken;`;
+  UPDATE ${QUEUE} SET is_taken = TRUE WHERE ${IS_QUEUED} AND job_group = p_group AND position <= v_last_taken;
+  UPDATE stocklock_locks SET taken_through = COALESCE(v_last_taken, v_position, taken_through) WHERE name = p_name;`;
 
 // A process that missed one turn would miss the next, so all of its tickets go at once.
 const IS_HEADS_CLIENT = `${IS_QUEUED} AND SUBSTRING_INDEX(ticket, ':', 1) = SUBSTRING_INDEX(v_head, ':', 1)`;
@@ -70,22 +75,18 @@ const SKIP_HEAD = `
   DELETE FROM stocklock_waiters WHERE ${IS_HEADS_CLIENT};
   UPDATE stocklock_locks SET owner = NULL, holder = NULL, expires_at_ms = v_now WHERE name = p_name;`;
 
-/** A waiter listens to the first of its group, who will serve it, or else to whoever is just before it. */
+/** A waiter listens to whoever is just before it. Jobs are served together, so they take no bell to wait. */
 const CHOOSE_BELL = `
-  IF NOT v_is_taken THEN
-    IF p_group IS NOT NULL THEN
-      SELECT ticket INTO v_bell FROM ${QUEUE}
-        WHERE ${IS_QUEUED} AND position < v_position AND job_group = p_group AND ${hasBell('ticket')}
-        ORDER BY position LIMIT 1;
-    END IF;
-    IF v_bell IS NULL THEN
-      ${TAKE_BELL}
-      SELECT ticket INTO v_bell FROM ${QUEUE}
-        WHERE ${IS_QUEUED} AND position < v_position AND ${hasBell('ticket')}
-        ORDER BY position DESC LIMIT 1;
-    END IF;
+  IF p_group IS NULL THEN ${TAKE_BELL} END IF;
+  IF NOT v_is_taken AND NOT v_is_my_turn THEN
+    SELECT ticket INTO v_bell FROM ${QUEUE}
+      WHERE ${IS_QUEUED} AND position < v_position AND ${hasBell('ticket')}
+      ORDER BY position DESC LIMIT 1;
   END IF;
   IF v_bell IS NULL AND v_is_held AND ${hasBell('v_owner')} THEN SET v_bell = v_owner; END IF;`;
+
+const INSERT_WAITER = `INSERT INTO stocklock_waiters (name, ticket, joined_at_ms, keep_until_ms, job_group, job)
+  VALUES (p_name, p_ticket, v_now, v_now + p_keep_ms, p_group, p_job);`;
 
 /** Joins, or with a null `p_keep_ms` checks. Returns (state, number, text), and after a grant its jobs. */
 const ENTER = procedure(
@@ -96,7 +97,7 @@ const ENTER = procedure(
   entering: BEGIN
     DECLARE v_now, v_position, v_expires, v_claim_by, v_last_taken BIGINT;
     DECLARE v_owner, v_head, v_bell VARBINARY(64);
-    DECLARE v_is_taken, v_is_held, v_has_result BOOLEAN DEFAULT FALSE;
+    DECLARE v_is_taken, v_is_held, v_is_my_turn, v_has_result BOOLEAN DEFAULT FALSE;
     DECLARE v_result LONGBLOB;
     ${ROLL_BACK_ON_ERROR}
 
@@ -121,27 +122,30 @@ const ENTER = procedure(
         LEAVE entering;
       ELSEIF v_is_taken AND NOT v_is_held THEN
         DELETE FROM stocklock_waiters WHERE ticket = p_ticket;
-      ELSEIF NOT v_is_held AND (v_head IS NULL OR v_head = p_ticket OR v_claim_by <= v_now) THEN
+      ELSEIF NOT v_is_held AND (v_head IS NULL OR v_is_my_turn OR v_claim_by <= v_now) THEN
         -- Plain reads say that there is something to do. Decide again under the row's lock.
         START TRANSACTION;
         INSERT INTO stocklock_locks (name) VALUES (p_name) ON DUPLICATE KEY UPDATE fence = fence;
         ${READ_LOCK_AND_HEAD}
-        IF NOT v_is_held AND (v_head = p_ticket OR v_head IS NULL AND v_position IS NULL) THEN
+        IF NOT v_is_held AND IF(v_head IS NULL, v_position IS NULL, v_is_my_turn) THEN
+          DELETE FROM stocklock_waiters WHERE ticket = p_ticket AND is_taken = FALSE;
+          IF v_position IS NOT NULL AND ROW_COUNT() = 0 THEN
+            -- Another holder took this job since the plain reads.
+            ROLLBACK;
+            ITERATE deciding;
+          END IF;
           UPDATE stocklock_locks
             SET owner = p_ticket, holder = p_holder, expires_at_ms = v_now + p_lease_ms,
               fence = GREATEST(fence + 1, ${NOW_MICROS})
             WHERE name = p_name;
           DELETE FROM stocklock_waiters WHERE name = p_name AND is_taken = TRUE;
-          IF v_head IS NOT NULL THEN
-            DELETE FROM stocklock_waiters WHERE ticket = p_ticket;
-            IF p_group IS NOT NULL THEN ${TAKE_JOBS} END IF;
-          END IF;
+          IF v_head IS NOT NULL AND p_group IS NOT NULL THEN ${TAKE_JOBS} END IF;
           ${TAKE_BELL}
           COMMIT;
           LEAVE deciding;
         ELSEIF NOT v_is_held AND v_head IS NULL THEN
           -- The ticket has outstayed its own time.
-          DELETE FROM stocklock_waiters WHERE ticket = p_ticket;
+          DELETE FROM stocklock_waiters WHERE ticket = p_ticket AND is_taken = FALSE;
         ELSEIF NOT v_is_held AND v_claim_by <= v_now THEN
           ${SKIP_HEAD}
         END IF;
@@ -154,18 +158,57 @@ const ENTER = procedure(
             LEAVE entering;
           END IF;
         END IF;
-        INSERT INTO stocklock_waiters (name, ticket, joined_at_ms, keep_until_ms, job_group, job)
-          VALUES (p_name, p_ticket, v_now, v_now + p_keep_ms, p_group, p_job);
+        ${INSERT_WAITER}
       ELSE
         ${CHOOSE_BELL}
-        SELECT 'waiting', IF(v_is_held, v_expires, v_claim_by) - v_now, v_bell, ${hasBell('p_ticket')};
+        SELECT 'waiting', IF(v_is_held, v_expires, v_claim_by) - v_now, v_bell;
         LEAVE entering;
       END IF;
     END LOOP;
 
-    SELECT IF(COUNT(*) = 1, 'granted', 'missing'), MAX(fence), NULL, TRUE
+    SELECT IF(COUNT(*) = 1, 'granted', 'missing'), MAX(fence), NULL
       FROM stocklock_locks WHERE name = p_name AND owner = p_ticket;
-    SELECT ticket, job FROM ${QUEUE} WHERE name = p_name AND is_taken = TRUE ORDER BY position;
+    SELECT ticket, job, IFNULL(position < v_position, TRUE) FROM ${QUEUE} WHERE name = p_name AND is_taken = TRUE ORDER BY position;
+  END`,
+);
+
+/**
+ * The short way for a job under contention: join, block until the group is served, and read the result,
+ * in one call of few statements. The first job to arrive after a grant takes that fence's gate and leads;
+ * the rest block on the gate. With no result to return, the caller goes on by checking.
+ */
+const FOLLOW = procedure(
+  'stocklock_lock_follow_v1',
+  `(p_name VARBINARY(1024), p_ticket VARBINARY(64), p_group VARBINARY(64), p_keep_ms BIGINT, p_max_queue INT, p_job LONGBLOB)
+  SQL SECURITY INVOKER
+  joining: BEGIN
+    DECLARE v_now BIGINT DEFAULT ${NOW_MS};
+    DECLARE v_bell VARCHAR(64) CHARACTER SET ascii;
+    DECLARE v_is_taken, v_may_be_full BOOLEAN DEFAULT TRUE;
+
+    ${INSERT_WAITER}
+    -- A locking read waits out a grant in progress, which decides the group that this job is in.
+    SELECT IF(is_taken, owner, SHA2(CONCAT(DATABASE(), HEX(p_name), p_group, fence), 224)), is_taken,
+        position - taken_through > p_max_queue
+      INTO v_bell, v_is_taken, v_may_be_full
+      FROM stocklock_locks AS l STRAIGHT_JOIN stocklock_waiters AS w ON w.position = LAST_INSERT_ID()
+      WHERE l.name = p_name LOCK IN SHARE MODE;
+
+    IF v_may_be_full THEN
+      IF (SELECT COUNT(*) FROM ${QUEUE} WHERE ${IS_QUEUED} AND position < LAST_INSERT_ID()) >= p_max_queue THEN
+        DELETE FROM stocklock_waiters WHERE ticket = p_ticket AND is_taken = FALSE;
+        IF ROW_COUNT() = 1 THEN
+          SELECT 'refused', NULL, NULL;
+          LEAVE joining;
+        END IF;
+      END IF;
+    END IF;
+    IF v_bell IS NULL OR NOT v_is_taken AND GET_LOCK(v_bell, 0) THEN
+      SELECT 'waiting', 0, NULL;
+      LEAVE joining;
+    END IF;
+    DO IF(GET_LOCK(v_bell, 1), RELEASE_LOCK(v_bell), 0);
+    SELECT 'served', NULL, result FROM stocklock_results WHERE ticket = p_ticket AND result IS NOT NULL;
   END`,
 );
 
@@ -233,7 +276,7 @@ function isStale(): string {
 /** Releases or withdraws. `p_results` is JSON: [[ticket, result], ...]. Returns (state, null, result). */
 const LEAVE = procedure(
   'stocklock_lock_leave_v1',
-  `(p_name VARBINARY(1024), p_ticket VARBINARY(64), p_results LONGTEXT CHARACTER SET utf8mb4)
+  `(p_name VARBINARY(1024), p_ticket VARBINARY(64), p_owns_session BOOLEAN, p_results LONGTEXT CHARACTER SET utf8mb4)
   SQL SECURITY INVOKER
   BEGIN
     DECLARE v_now BIGINT DEFAULT ${NOW_MS};
@@ -267,7 +310,7 @@ const LEAVE = procedure(
       END IF;
     END IF;
     COMMIT;
-    DO RELEASE_LOCK(${bell('p_ticket')});
+    DO IF(p_owns_session, RELEASE_ALL_LOCKS(), RELEASE_LOCK(${bell('p_ticket')}));
     SELECT v_state, NULL, v_result;
 
     -- Now and then, so that the tables stay small without a reaper too.
@@ -293,5 +336,5 @@ const REAP = procedure(
 
 export const lockSchema: Schema = {
   component: 'lock',
-  migrations: [[...TABLES, ...ENTER, ...RENEW, ...SWEEP, ...LEAVE, ...REAP]],
+  migrations: [[...TABLES, ...ENTER, ...FOLLOW, ...RENEW, ...SWEEP, ...LEAVE, ...REAP]],
 };

@@ -38,7 +38,6 @@ export function redisLocks(redis: RedisClient): LockBackend {
   }
 
   return {
-    ready: () => connected(redis),
     ticket: (request) => new RedisTicket(link, `${link.inbox.client}:${++lastTicket}`, request),
     async list(keys) {
       const inUse: LockStatus[] = [];

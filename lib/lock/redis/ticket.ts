@@ -1,5 +1,5 @@
 import { nowMs } from '../../clock.ts';
-import { hashTag, type RedisClient, type ScriptArgument } from '../../db/redis.ts';
+import { connected, hashTag, type RedisClient, type ScriptArgument } from '../../db/redis.ts';
 import type { Departure, Offered, Parcel, Served, Standing, Ticket, TicketRequest } from '../backend.ts';
 import type { Inbox } from './inbox.ts';
 import * as scripts from './scripts.ts';
@@ -38,6 +38,10 @@ export class RedisTicket implements Ticket {
       this.#news = { text: text ?? this.#news?.text };
       this.#onNews?.();
     });
+  }
+
+  connect(): Promise<void> {
+    return connected(this.#link.redis);
   }
 
   join(leaseMs: number): Promise<Standing> {
