@@ -19,6 +19,7 @@ export interface Plan {
   operations?: number;
   seconds?: number;
   warmUpSeconds?: number;
+  signal?: AbortSignal;
 }
 
 const MAX_SECONDS = 3600;
@@ -36,7 +37,7 @@ export async function drive(plan: Plan): Promise<Run> {
 
   await Promise.all(
     clients.map(async (operate) => {
-      while (performance.now() < closesAtMs && started++ < operations) {
+      while (!plan.signal?.aborted && performance.now() < closesAtMs && started++ < operations) {
         const startMs = performance.now();
         await operate();
         const endMs = performance.now();

@@ -126,9 +126,13 @@ function destroy(connection: OwnConnection): void {
   connection.stream.destroy();
 }
 
-function send<Result>(connection: Connection, sql: string): Promise<Result> {
+function send<Result>(connection: OwnConnection, sql: string): Promise<Result> {
   return new Promise((resolve, reject) => {
+    // The driver never answers a statement whose connection we have destroyed.
+    const onClose = (): void => reject(new Error('The MySQL connection closed'));
+    connection.stream.once('close', onClose);
     connection.query(sql, (error, result) => {
+      connection.stream.off('close', onClose);
       // The statement would carry users' data into logs.
       if (error) reject(Object.assign(error, { sql: undefined }));
       else resolve(result as Result);

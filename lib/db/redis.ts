@@ -21,15 +21,18 @@ export class Script<Reply> {
 
   run(redis: RedisClient, keys: string[], args: ScriptArgument[]): Promise<Reply> {
     if (!(this.#name in redis)) redis.defineCommand(this.#name, { lua: this.#lua });
-    return within(REPLY_TIMEOUT_MS, Reflect.get(redis, this.#name).call(redis, keys.length, keys, args));
+    return within(
+      REPLY_TIMEOUT_MS,
+      Reflect.get(redis, this.#name).call(redis, keys.length, keys.concat(args as string[])),
+    );
   }
 }
 
 const connecting = new WeakMap<RedisClient, Promise<void>>();
 
 /** Waits for a usable connection, so that a command is never left in the offline queue to run later. */
-export function connected(redis: RedisClient): Promise<void> {
-  if (redis.status === 'ready') return Promise.resolve();
+export function connected(redis: RedisClient): Promise<void> | undefined {
+  if (redis.status === 'ready') return undefined;
   const attempt = connecting.get(redis) ?? untilReady(redis).finally(() => connecting.delete(redis));
   connecting.set(redis, attempt);
   return attempt;

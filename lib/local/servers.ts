@@ -45,6 +45,8 @@ export async function startMysql(folder: string, options: ServerOptions = {}): P
       ...AS_ROOT,
       `--basedir=${await installFolder(mysqlServer)}`,
       `--datadir=${dataFolder}`,
+      // At start-up a server deletes the temporary tables that it finds, other servers' too.
+      `--tmpdir=${folder}`,
       `--init-file=${initFile}`,
       `--bind-address=${HOST}`,
       `--port=${port}`,
@@ -74,7 +76,13 @@ async function initializeMysql(server: string, env: NodeJS.ProcessEnv, dataFolde
   const partial = `${dataFolder}.partial`;
   await rm(partial, { recursive: true, force: true });
   const base = await installFolder(server);
-  const common = ['--no-defaults', ...AS_ROOT, `--basedir=${base}`, `--datadir=${partial}`];
+  const common = [
+    '--no-defaults',
+    ...AS_ROOT,
+    `--basedir=${base}`,
+    `--datadir=${partial}`,
+    `--tmpdir=${dirname(partial)}`,
+  ];
   const mariadbInstaller = join(base, 'bin/mariadb-install-db');
   if (existsSync(mariadbInstaller)) {
     await run(mariadbInstaller, [...common, '--skip-test-db', '--skip-name-resolve'], { env });

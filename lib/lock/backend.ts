@@ -29,8 +29,8 @@ export interface TicketRequest {
 
 /** One attempt to get one lock. Every call must be safe for the server to receive twice. */
 export interface Ticket {
-  /** Resolves once a request can be sent. A rejection proves that nothing was. */
-  connect(): Promise<unknown>;
+  /** Resolves once a request can be sent; absent if one can already. A rejection proves that nothing was. */
+  connect(): Promise<unknown> | undefined;
   /** Takes the lock if it is free and nobody waits, else joins the queue. */
   join(leaseMs: number): Promise<Standing>;
   /** Like `join`, but never adds the ticket. Takes over an expired lease and skips absent waiters. */

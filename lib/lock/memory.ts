@@ -97,7 +97,7 @@ export function memoryLocks(): LockBackend {
       return enter(entry, leaseMs, isJoining);
     };
     return {
-      async connect() {},
+      connect: () => undefined,
       join: (leaseMs) => ask(leaseMs, true),
       check: (leaseMs) => ask(leaseMs, false),
       wake: () => woken,

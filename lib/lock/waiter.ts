@@ -52,10 +52,8 @@ export class Waiter {
     this.#terms.signal?.throwIfAborted();
     for (;;) {
       const ticket = this.#newTicket();
-      await within(this.#replyTimeoutMs(FIRST_REPLY_MS), ticket.connect()).catch((cause: unknown) => {
-        ticket.close();
-        throw this.#failure(new LockBackendError(this.#key, cause));
-      });
+      const connecting = ticket.connect();
+      if (connecting) await this.#untilConnected(ticket, connecting);
       const ending = await this.#follow(ticket).catch((cause: unknown) => this.#recover(ticket, cause));
       if (ending.state === 'granted') return ending;
       ticket.close();
@@ -81,6 +79,15 @@ export class Waiter {
       maxQueue: waitMs === 0 ? 0 : maxQueue,
       job: this.#job,
     });
+  }
+
+  async #untilConnected(ticket: Ticket, connecting: Promise<unknown>): Promise<void> {
+    try {
+      await within(this.#replyTimeoutMs(FIRST_REPLY_MS), connecting);
+    } catch (cause) {
+      ticket.close();
+      throw this.#failure(new LockBackendError(this.#key, cause));
+    }
   }
 
   async #follow(ticket: Ticket): Promise<Granted | Served | Ending> {

@@ -3,7 +3,7 @@ import { devNull } from 'node:os';
 import { destination } from 'pino';
 import { LOOPBACK } from '../../lib/cli/ports.ts';
 import { allEndpoints } from '../../lib/cli/serve.ts';
-import { cloudWatchMetrics } from '../../lib/hosts/lambda.ts';
+import { cloudWatchMetrics } from '../../lib/hosts/cloudwatch.ts';
 import { newContext } from '../../lib/hosts/server.ts';
 import type { HttpEvent, HttpHandler } from '../../lib/http/api.ts';
 import { readKeys } from '../../lib/http/auth.ts';

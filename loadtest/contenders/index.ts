@@ -6,11 +6,12 @@ import { redisSemaphore, redlock, spinLock, ungroupedLock } from './locks.ts';
 import { luaScript } from './lua.ts';
 import { noLock, processLock } from './naive.ts';
 import { conditionalUpdate, storedProcedure } from './sql.ts';
+import { unguarded } from './unguarded.ts';
 
 /** A way to settle orders inside the same handler stack. Without `submit` it is stocklock itself. */
 interface Contender {
   env?: Env;
-  submit?(env: Env): Submit;
+  submit?(env: Env, service: Service): Submit;
 }
 
 const ON_REDIS = { STOCKLOCK_STORE: 'redis' };
@@ -34,7 +35,7 @@ export const CONTENDERS: Record<string, Contender> = {
 };
 
 export async function openContender(name: string, env: Env, log?: DestinationStream): Promise<Service> {
-  const contender = { ...CONTENDERS, ...NAIVE }[name] as Contender;
+  const contender = { ...CONTENDERS, ...NAIVE, unguarded: { submit: unguarded } }[name] as Contender;
   const service = await openService(readSettings({ ...env, ...contender.env }), log);
-  return { ...service, submit: contender.submit?.(env) ?? service.submit };
+  return { ...service, submit: contender.submit?.(env, service) ?? service.submit };
 }

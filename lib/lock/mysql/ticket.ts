@@ -31,8 +31,9 @@ export class MysqlTicket implements Ticket {
     this.#loan = connections.borrow(request.key, { wantsOwn: request.job !== undefined });
   }
 
-  connect(): Promise<unknown> {
-    return this.#loan.lane.session.open();
+  connect(): Promise<unknown> | undefined {
+    const { session } = this.#loan.lane;
+    return session.isOpen ? undefined : session.open();
   }
 
   async join(leaseMs: number): Promise<Standing> {

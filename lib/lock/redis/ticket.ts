@@ -40,7 +40,7 @@ export class RedisTicket implements Ticket {
     });
   }
 
-  connect(): Promise<void> {
+  connect(): Promise<void> | undefined {
     return connected(this.#link.redis);
   }
 
@@ -69,7 +69,7 @@ export class RedisTicket implements Ticket {
   }
 
   async renew(leaseMs: number): Promise<boolean> {
-    return (await scripts.renew.run(this.#link.redis, this.#keys, [this.#id, leaseMs])) === 1;
+    return Number(await scripts.renew.run(this.#link.redis, this.#keys, [this.#id, leaseMs])) === 1;
   }
 
   async leave(results: Parcel[]): Promise<Departure> {

@@ -116,9 +116,11 @@ export const hasRunOut = (order: Order, nowMs: number): boolean =>
   order.status === 'held' && Date.parse(order.expiresAt ?? '') <= nowMs;
 
 export function expireHolds(draft: Draft): void {
-  for (const order of draft.snapshot.orders.values()) {
-    if (!hasRunOut(order, draft.snapshot.nowMs)) continue;
-    draft.expiredHolds++;
+  const { orders, nowMs } = draft.snapshot;
+  const expired = [...orders.values()].filter((order) => hasRunOut(order, nowMs));
+  draft.expiredHolds = expired.length;
+  // Sorted, so that the ledger does not depend on the order in which a store returns rows.
+  for (const order of expired.sort((a, b) => (a.id < b.id ? -1 : 1))) {
     change(draft, { ...order, status: 'expired' }, ({ quantity }) => ({
       type: 'expire',
       available: quantity,

@@ -1,0 +1,25 @@
+import { hash } from 'node:crypto';
+
+/** The same seed gives the same choices. */
+export class Random {
+  readonly #seed: string;
+  #draws = 0;
+
+  constructor(seed: string) {
+    this.#seed = seed;
+  }
+
+  between(min: number, max: number): number {
+    return (
+      min + (hash('sha256', `${this.#seed} ${this.#draws++}`, 'buffer').readUInt32BE() % (max - min + 1))
+    );
+  }
+
+  oneIn(count: number): boolean {
+    return this.between(1, count) === 1;
+  }
+
+  pick<Choice>(choices: readonly Choice[]): Choice {
+    return choices[this.between(0, choices.length - 1)] as Choice;
+  }
+}

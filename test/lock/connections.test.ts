@@ -1,0 +1,184 @@
+import assert from 'node:assert/strict';
+import { describe, test } from 'node:test';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { createPool } from 'mysql2/promise';
+import { acquire, LockBackendError, LockBusyError, tryAcquire, withLock } from '../../lib/lock/index.ts';
+import { mysqlLocks } from '../../lib/lock/mysql/index.ts';
+import { open, SERVERS, untilQueued } from '../support/locks.ts';
+import {
+  emptyDatabase,
+  linkTo,
+  mysql,
+  redis,
+  redisClient,
+  sql,
+  times,
+  unique,
+  until,
+} from '../support/world.ts';
+
+for (const [name, { url }] of Object.entries(SERVERS)) {
+  describe(name, () => {
+    const direct = open(url);
+    const holderOf = async (key) => (await direct.list([key]))[0]?.holder;
+
+    async function warmedUp() {
+      const key = unique();
+      const { link, url: through } = await linkTo(url);
+      const backend = open(through);
+      await withLock({ backend, key }, () => {});
+      return { link, backend, key };
+    }
+
+    test('an acquire that is resent after a dropped reply is one grant, freed by one release', async () => {
+      const { link, backend, key } = await warmedUp();
+      link.silence('replies');
+      const acquiring = acquire({ backend, key });
+      const { fence } = await until(() => holderOf(key));
+      link.cut();
+      const lease = await acquiring;
+      assert.equal(lease.fence, fence);
+      await lease.release();
+      assert.deepEqual(await direct.list([key]), []);
+    });
+
+    test('an acquire that timed out leaves no ghost lock when it arrives after all', async () => {
+      const { link, backend, key } = await warmedUp();
+      link.silence('all');
+      await assert.rejects(acquire({ backend, key, waitMs: 0, leaseMs: 600_000 }), LockBackendError);
+      link.silence('none');
+      await withLock({ backend, key }, () => {});
+    });
+
+    test('a wait ends at its deadline when the socket goes silent, and not as busy', async () => {
+      const { link, backend, key } = await warmedUp();
+      const lease = await acquire({ backend: direct, key });
+      const waiting = acquire({ backend, key, waitMs: 800 }).catch((error) => error);
+      await untilQueued(direct, key, 1);
+      link.silence('all');
+      assert.ok(
+        (await Promise.race([waiting, sleep(5000, 'hung', { ref: false })])) instanceof LockBackendError,
+      );
+      await lease.release();
+    });
+
+    test('a waiter keeps its place when its sockets are cut', async () => {
+      const { link, backend, key } = await warmedUp();
+      const lease = await acquire({ backend: direct, key });
+      const order = [];
+      const first = withLock({ backend, key }, () => order.push('first'));
+      await untilQueued(direct, key, 1);
+      const second = withLock({ backend: open(url), key }, () => order.push('second'));
+      await untilQueued(direct, key, 2);
+      link.cut();
+      await until(() => link.openConnections === 0);
+      await until(() => link.openConnections === 2);
+      await lease.release();
+      await Promise.all([first, second]);
+      assert.deepEqual(order, ['first', 'second']);
+    });
+
+    test('the first request after the connections closed unnoticed succeeds', async () => {
+      const { link, backend, key } = await warmedUp();
+      link.cut();
+      assert.equal(await withLock({ backend, key }, () => 'done'), 'done');
+    });
+
+    for (const [spread, keyOf] of [
+      ['one key', () => 'same'],
+      ['a thousand keys', (index) => `key ${index}`],
+    ]) {
+      test(`a thousand concurrent requests on ${spread} use a bounded number of connections`, async () => {
+        const { link, backend } = await warmedUp();
+        const results = await Promise.all(
+          times(1000, (index) => withLock({ backend, key: keyOf(index), waitMs: 90_000 }, () => index)),
+        );
+        assert.equal(new Set(results).size, 1000);
+        assert.ok(link.connections <= (name === 'redis' ? 4 : 8), `${link.connections} connections`);
+      });
+    }
+  });
+}
+
+test('a script flush between acquire and release does no harm', async () => {
+  const options = { backend: open(redis.url), key: unique() };
+  await withLock(options, () => {});
+  await withLock(options, () => redisClient.script('FLUSH'));
+  assert.deepEqual(await options.backend.list([options.key]), []);
+});
+
+test("waiters never take the holder's connection, even from a pool of one", async () => {
+  const pool = createPool({ uri: mysql.url, connectionLimit: 1 });
+  const backend = mysqlLocks(pool);
+  const rows = await Promise.all(
+    times(50, (n) => withLock({ backend, key: 'pooled' }, () => pool.query('SELECT ? AS n', [n]))),
+  );
+  assert.deepEqual(
+    rows.map(([[{ n }]]) => n),
+    times(50, (n) => n),
+  );
+  backend.close();
+  await pool.end();
+});
+
+test("killing the holder's MySQL session gives the lease to nobody else", async () => {
+  const key = unique();
+  const other = open(mysql.url);
+  await withLock({ backend: open(mysql.url), key }, async () => {
+    const [[{ id }]] = await sql.query(
+      'SELECT IS_USED_LOCK(CONVERT(owner USING ascii)) AS id FROM stocklock_locks WHERE name = ?',
+      [key],
+    );
+    await sql.query(`KILL ${id}`);
+    await assert.rejects(acquire({ backend: other, key, waitMs: 500 }), LockBusyError);
+  });
+  await (await tryAcquire({ backend: other, key })).release();
+});
+
+test('two reapers during takeovers and renewals delete no live lock, and no deadlock reaches a caller', async () => {
+  for (const { url } of Object.values(SERVERS)) {
+    let isRunning = true;
+    const reapers = times(2, async () => {
+      const backend = open(url);
+      let removed = 0;
+      while (isRunning) removed += (await backend.reap()).locks;
+      return removed;
+    });
+    const inside = new Set();
+    const workers = times(6, async (worker) => {
+      const backend = open(url);
+      for (let round = 0; round < 12; round++) {
+        const key = `reaped ${(worker + round) % 3}`;
+        for (const abandoned of [key, unique()]) {
+          const dead = backend.ticket({
+            key: abandoned,
+            keepMs: 1,
+            maxQueue: 0,
+            holder: { host: 'gone', pid: 0 },
+          });
+          await dead.connect();
+          await dead.join(3).finally(() => dead.close());
+        }
+        await withLock({ backend, key, leaseMs: 1200, waitMs: 30_000 }, async () => {
+          assert.ok(!inside.has(key));
+          inside.add(key);
+          await sleep(round === 5 ? 500 : 2);
+          inside.delete(key);
+        });
+      }
+    });
+    await Promise.all(workers).finally(() => {
+      isRunning = false;
+    });
+    assert.ok((await Promise.all(reapers)).reduce((a, b) => a + b) > 0);
+  }
+});
+
+test('missing tables are named, and migrations from several processes at once apply once', async () => {
+  const url = await emptyDatabase();
+  await assert.rejects(acquire({ backend: open(url), key: 'a' }), ({ cause }) =>
+    /run migrate/.test(cause.message),
+  );
+  assert.deepEqual((await Promise.all(times(4, () => open(url).migrate()))).sort(), [0, 0, 0, 1]);
+  await withLock({ backend: open(url), key: 'a' }, () => {});
+});
