@@ -1,4 +1,4 @@
-import { hash } from 'node:crypto';
+import { hash, randomInt } from 'node:crypto';
 import middy from '@middy/core';
 import type { Context } from 'aws-lambda';
 import type { Action, Outcome } from '../stock/model.ts';
@@ -44,7 +44,7 @@ export const writeEndpoint = <Of extends Route>(
     const command = {
       inventory: params.inventory,
       action: toAction(request),
-      receipt: { key: receiptKey, fingerprint },
+      receipt: { key: receiptKey, fingerprint, attempt: randomInt(2 ** 40) },
     };
     return api.submit(command, context, trace);
   });

@@ -87,7 +87,7 @@ export interface Command {
   inventory: string;
   action: Action;
   /** Absent only for actions that are safe to repeat. */
-  receipt?: { key: string; fingerprint: string };
+  receipt?: { key: string } & Omit<Receipt, 'outcome'>;
 }
 
 export type RefusalCode =
@@ -120,6 +120,8 @@ export type Outcome = ({ value: unknown; created?: true } | { refusal: Refusal }
 
 export interface Receipt {
   fingerprint: string;
+  /** Random per request, so that a request that finds its own receipt is not told that it is a repeat. */
+  attempt: number;
   outcome: Outcome;
 }
 

@@ -22,6 +22,7 @@ export interface Job {
   /** The numbers of this process's clients. */
   clients: number[];
   seconds: number;
+  warmUp: number;
   env: Env;
   /** Set when the clients call one HTTP host rather than being instances themselves. */
   port?: number;
@@ -29,7 +30,6 @@ export interface Job {
 
 export type Result = Run & { unitsSold: number };
 
-const WARM_UP_SECONDS = 5;
 const log = destination(devNull);
 
 /** The whole handler stack on connections of its own, log line and metrics included, as on Lambda. */
@@ -69,5 +69,5 @@ for (const client of job.clients) {
 }
 process.send?.('ready');
 await once(process, 'message');
-const run = await drive({ clients, seconds: job.seconds, warmUpSeconds: WARM_UP_SECONDS });
+const run = await drive({ clients, seconds: job.seconds, warmUpSeconds: job.warmUp });
 process.send?.({ ...run, unitsSold } satisfies Result, () => process.exit());

@@ -103,6 +103,7 @@ const program: Command = new Command('npm run bench --')
   .option('--instances <count>', 'instances, or HTTP clients of one host', flag(numberSetting(1, 2560)), 256)
   .option('--delay-ms <ms>', 'added to each database round trip', flag(numberSetting(0, 100)), 1)
   .option('--seconds <count>', 'measured, after a warm-up', flag(numberSetting(1, 3600)), 5)
+  .option('--warm-up <seconds>', 'of load before the measurement', flag(numberSetting(0, 600)), 5)
   .option('--only <a,b>', 'these contenders', contenderList)
   .addOption(
     new Option('--via <interface>', 'separate instances, or one HTTP host')

@@ -23,6 +23,8 @@ export interface Conditions {
   instances: number;
   delayMs: number;
   seconds: number;
+  /** In seconds. */
+  warmUp: number;
   via: (typeof INTERFACES)[number];
 }
 

@@ -22,15 +22,15 @@ const succeeded = ({ attempts }: Operation): boolean =>
 const sum = (numbers: number[]): number => numbers.reduce((total, each) => total + each, 0);
 
 export function* violations(history: Operation[], books: Books): Generator<string> {
-  for (const operation of history) yield* inAnswers(operation);
   const beliefs = beliefsOf(history);
-  yield* inOrders(beliefs, books);
-  yield* inRestocks(history, books);
   for (const item of books.items) {
     yield* inLedger(item, books);
     yield* inCounts(item, history, beliefs);
   }
   if (books.items.length !== Object.keys(OPENING_STOCK).length) yield 'an item is missing';
+  yield* inOrders(beliefs, books);
+  yield* inRestocks(history, books);
+  for (const operation of history) yield* inAnswers(operation);
 }
 
 function* inAnswers({ key, attempts }: Operation): Generator<string> {

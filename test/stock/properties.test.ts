@@ -70,12 +70,15 @@ function toGroups(steps) {
   const stock = SKUS.map((each) => ({ action: { type: 'set', sku: each, available: 8 } }));
   return [stock, ...steps].map((group) =>
     group.map(({ action: { earlierOrder: back, ...fields }, repeats }) => {
-      if (repeats < 6 && repeats !== null && earlier.at(-1 - repeats)) return { ...earlier.at(-1 - repeats) };
+      if (repeats < 6 && repeats !== null && earlier.at(-1 - repeats)) {
+        const { action: again, receipt } = earlier.at(-1 - repeats);
+        return { action: again, receipt: { ...receipt, attempt: 2 } };
+      }
       if (fields.type === 'order') orderIds.push(`order ${earlier.length}`);
       const orderId = fields.sku ? undefined : (orderIds.at(-1 - (back ?? 0)) ?? 'none');
       earlier.push({
         action: { ...fields, orderId },
-        receipt: { key: `key ${earlier.length}`, fingerprint: '' },
+        receipt: { key: `key ${earlier.length}`, fingerprint: '', attempt: 1 },
       });
       return earlier.at(-1);
     }),

@@ -16,7 +16,11 @@ export const codeOf = (outcome) => outcome.refusal?.code ?? 'ok';
 export async function shop(services, stock, inventory = unique()) {
   let turn = 0;
   const submit = (action, key = unique()) =>
-    services[turn++ % services.length].submit({ inventory, action, receipt: { key, fingerprint: 'same' } });
+    services[turn++ % services.length].submit({
+      inventory,
+      action,
+      receipt: { key, fingerprint: 'same', attempt: Math.random() },
+    });
   for (const [sku, available] of Object.entries(stock)) await submit({ type: 'set', sku, available });
   const order = (lines, extra, key) => submit({ type: 'order', orderId: unique(), lines, ...extra }, key);
   return {

@@ -29,13 +29,14 @@ export function decide(snapshot: Snapshot, commands: Command[]): Decision {
 function applyOnce(draft: Draft, { action, receipt }: Command): Outcome | undefined {
   const earlier = receipt && draft.receipt(receipt.key);
   if (earlier) {
-    return earlier.fingerprint === receipt.fingerprint
-      ? { ...earlier.outcome, replayed: true }
-      : refuse('idempotency-mismatch', 'This Idempotency-Key was used for a different request');
+    if (earlier.fingerprint !== receipt.fingerprint) {
+      return refuse('idempotency-mismatch', 'This Idempotency-Key was used for a different request');
+    }
+    return earlier.attempt === receipt.attempt ? earlier.outcome : { ...earlier.outcome, replayed: true };
   }
   const outcome = apply(draft, action);
   if (receipt && outcome && !('refusal' in outcome && NOT_STORED.includes(outcome.refusal.code))) {
-    draft.saveReceipt(receipt.key, { fingerprint: receipt.fingerprint, outcome });
+    draft.saveReceipt(receipt.key, { fingerprint: receipt.fingerprint, attempt: receipt.attempt, outcome });
   }
   return outcome;
 }

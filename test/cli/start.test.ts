@@ -1,0 +1,61 @@
+import assert from 'node:assert/strict';
+import { once } from 'node:events';
+import { cpSync, mkdirSync, readFileSync, symlinkSync } from 'node:fs';
+import { createServer } from 'node:net';
+import { join } from 'node:path';
+import { test } from 'node:test';
+import { freePort } from '../../lib/local/servers.ts';
+import { ROOT } from '../../scripts/bundle.ts';
+import { CLI, exec, launch, node } from '../support/commands.ts';
+import { lab, until } from '../support/world.ts';
+
+// A copy, so that neither the checkout's development data nor its bundles are touched.
+const cwd = lab.path('checkout');
+for (const part of ['functions', 'lib', 'scripts', 'package.json', 'serverless.yml'])
+  cpSync(join(ROOT, part), join(cwd, part), { recursive: true });
+symlinkSync(join(ROOT, 'node_modules'), join(cwd, 'node_modules'));
+// Its presence chooses private servers also where Docker runs.
+mkdirSync(join(cwd, '.stocklock/mysql'), { recursive: true });
+const env = { PORT: String(await freePort()), LAMBDA_PORT: String(await freePort()) };
+
+const isRefused = (port) =>
+  fetch(`http://127.0.0.1:${port}`).then(
+    () => false,
+    ({ cause }) => cause.code === 'ECONNREFUSED',
+  );
+
+test('npm start sells a mask by its printed line, reaps on schedule, keeps its data, and leaves nothing running', async (t) => {
+  for (const remaining of [99, 98]) {
+    const running = launch(t, 'npm', ['start'], { cwd, env });
+    const [curlLine] = await until(() => running.output.match(/curl .*\n/), 90_000);
+    assert.equal(JSON.parse((await exec('sh', ['-c', curlLine])).stdout).lines[0].remaining, remaining);
+    const databaseUrls = Object.values(JSON.parse(readFileSync(join(cwd, '.stocklock/running.json'))).env);
+
+    if (remaining === 99) {
+      const statusFrom = async (origin) =>
+        (await fetch(`http://127.0.0.1:${env.PORT}/items`, { headers: { origin } })).status;
+      assert.deepEqual(
+        [await statusFrom('https://localhost.example'), await statusFrom('http://localhost:5173')],
+        [403, 200],
+      );
+      assert.match((await node(CLI, ['export'], { cwd })).stdout, /^mask,99,0,1/m);
+      assert.equal(JSON.parse((await exec('npm', ['run', '-s', 'reap'], { cwd, env })).stdout).done, true);
+      await until(() => running.output.includes('Successfully invoked scheduled function: [reap]'), 90_000);
+    }
+
+    await running.pressCtrlC();
+    for (const port of [env.PORT, env.LAMBDA_PORT, ...databaseUrls.map((url) => new URL(url).port)])
+      assert.ok(await isRefused(port));
+  }
+});
+
+test('a taken port is named before anything starts', async () => {
+  const squatter = createServer().listen(env.LAMBDA_PORT, '127.0.0.1');
+  await once(squatter, 'listening');
+  const { code, stderr } = await node('scripts/start.ts', [], { cwd, env });
+  squatter.close();
+  assert.deepEqual(
+    [code, stderr],
+    [2, `LAMBDA_PORT: port ${env.LAMBDA_PORT} is already in use; free it or choose another\n`],
+  );
+});

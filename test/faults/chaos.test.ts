@@ -1,0 +1,54 @@
+import assert from 'node:assert/strict';
+import { test } from 'node:test';
+import { violations } from '../../loadtest/chaos/checker.ts';
+import { OPENING_STOCK } from '../../loadtest/chaos/history.ts';
+import { node } from '../support/commands.ts';
+
+const chaos = (args) =>
+  node('loadtest/chaos/main.ts', `--seed 7 --shoppers 30 --operations 1000 ${args}`.split(' '));
+
+test('a short seeded run finds no violation on either store with either lock', async () => {
+  const { code, stdout, stderr } = await chaos('--faults 10');
+  assert.equal(code, 0, stdout + stderr);
+  assert.equal(stdout.match(/^ {2}0 violations$/gm).length, 4);
+});
+
+test('the checker catches a store without its guard, and prints the seed', async () => {
+  const { code, stdout } = await chaos('--faults 1 --store redis --strategy redis-lock --unguarded');
+  assert.equal(code, 1);
+  assert.match(stdout, /oversold|does not match its ledger/);
+  assert.match(stdout, /--seed 7/);
+});
+
+test('the checker catches each broken promise in a history', () => {
+  const found = (attempts, copies) => {
+    const operation = {
+      key: 'k',
+      kind: 'order',
+      orderId: 'o',
+      lines: [{ sku: 'scarce', quantity: 1 }],
+      attempts,
+    };
+    const entry = (sku, type, available, sold) => ({ sku, type, available, held: 0, sold, orderId: 'o' });
+    const stock = Object.entries(OPENING_STOCK);
+    const items = stock.map(([sku, units]) =>
+      sku === 'scarce'
+        ? { sku, available: units - copies, held: 0, sold: copies }
+        : { sku, available: units, held: 0, sold: 0 },
+    );
+    const ledger = [
+      ...stock.map(([sku, units]) => entry(sku, 'import', units, 0)),
+      ...Array(copies).fill(entry('scarce', 'sell', -1, 1)),
+    ];
+    return [
+      ...violations([operation], { items, ledger, orders: copies ? [{ id: 'o', status: 'confirmed' }] : [] }),
+    ].join('\n');
+  };
+  assert.equal(found([{ status: 504 }, { status: 201, replayed: true }], 1), '');
+  assert.match(found([{ status: 201 }], 0), /is lost/);
+  assert.match(found([{ status: 201 }], 2), /exactly once/);
+  for (const status of [409, 503]) assert.match(found([{ status }], 1), /no client was told/);
+  assert.match(found([{ status: 503 }, { status: 201, replayed: true }], 1), /answered 503/);
+  assert.match(found([{ status: 504 }, { status: 503 }], 0), /never settled/);
+  assert.match(found([{ status: 409 }, { status: 201 }], 1), /no replay/);
+});

@@ -1,0 +1,42 @@
+import assert from 'node:assert/strict';
+import { test } from 'node:test';
+import { node } from './support/commands.ts';
+
+async function loadtest(args) {
+  const { code, stdout } = await node('loadtest/sale.ts', args.split(' '));
+  return {
+    code,
+    ...Object.fromEntries(
+      [...stdout.matchAll(/^ {2}(\w+) +(\d+)$/gm)].map(([, name, value]) => [name, Number(value)]),
+    ),
+  };
+}
+
+for (const strategy of ['redis-lock', 'mysql-lock']) {
+  test(`2,000 buyers on two instances get exactly 200, in far fewer commits (${strategy})`, async () => {
+    const { commits, ...totals } = await loadtest(`--strategy ${strategy}`);
+    assert.deepEqual(totals, { code: 0, sold: 200, refused: 1800, oversold: 0 });
+    assert.ok(commits < 1000, `${commits} commits`);
+  });
+}
+
+for (const strategy of ['no-lock', 'process-lock']) {
+  test(`the same race oversells with ${strategy}`, async () => {
+    const { code, oversold } = await loadtest(`--strategy ${strategy}`);
+    assert.deepEqual([code, oversold > 0], [1, true]);
+  });
+}
+
+test('every contender of the benchmark sells exactly', async () => {
+  const { stdout, stderr } = await node(
+    'loadtest/bench/main.ts',
+    '--workload cart --instances 4 --seconds 1 --warm-up 0 --json'.split(' '),
+  );
+  assert.equal(stderr, '');
+  const results = JSON.parse(stdout);
+  assert.deepEqual(Object.keys(results[0]), ['contender', 'perSecond', 'p50Ms', 'p99Ms', 'exact']);
+  assert.deepEqual(
+    results.filter(({ exact, p50Ms }) => !exact || !(p50Ms > 0)),
+    [],
+  );
+});
