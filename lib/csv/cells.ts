@@ -1,7 +1,7 @@
 import * as v from 'valibot';
 import { type ImportRow, MAX_QUANTITY, MAX_STOCK } from '../stock/model.ts';
 import { skuSchema, timestampMs, wholeNumber } from '../stock/text.ts';
-import { isRoundedNumber, unguardText } from './text.ts';
+import { ROUNDED_NUMBER, TOTALS_LABEL, unguardText } from './text.ts';
 
 /** "1,000" and "1.000" are each a thousand in one country and one in another, so both are refused. */
 const count = (min: number, max: number): v.GenericSchema<string, number> =>
@@ -41,8 +41,12 @@ const sku = v.pipe(
   v.string(),
   v.excludes('\uFFFD', 'is not UTF-8; save the file as "CSV UTF-8"'),
   v.check(
-    (cell) => !isRoundedNumber(cell),
+    (cell) => !ROUNDED_NUMBER.test(cell),
     'is a long number that a spreadsheet has rounded; format the column as text',
+  ),
+  v.check(
+    (cell) => !TOTALS_LABEL.test(cell),
+    "looks like a totals row; delete it, or put ' before a real SKU",
   ),
   v.transform(unguardText),
   skuSchema,

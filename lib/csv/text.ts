@@ -1,12 +1,16 @@
-/**
- * What a spreadsheet would take for a formula, or what looks like a number that one has already rounded.
- * Apostrophes in front are part of the match, so that a SKU that really starts with one survives too.
- */
-const NEEDS_GUARD = /^'*(\s*[=+\-@＝＋－＠]|\d([.,]\d+)?E\+\d+$)/i;
+const FORMULA = /^\s*[=+\-@＝＋－＠]/;
+/** What a spreadsheet leaves of a long barcode. */
+export const ROUNDED_NUMBER = /^\d([.,]\d+)?E\+\d+$/i;
+export const TOTALS_LABEL = /^((grand |sub)?totals?|sum|summe|gesamt):?$/i;
 
-export const guardText = (text: string): string => (NEEDS_GUARD.test(text) ? `'${text}` : text);
+/** Apostrophes in front are ignored, so that a SKU that really starts with one survives too. */
+function needsGuard(text: string): boolean {
+  const bare = text.replace(/^'+/, '');
+  return [FORMULA, ROUNDED_NUMBER, TOTALS_LABEL].some((pattern) => pattern.test(bare));
+}
+
+/** Marks as plain text whatever a spreadsheet would run, or an import would take for damage. */
+export const guardText = (text: string): string => (needsGuard(text) ? `'${text}` : text);
 
 export const unguardText = (cell: string): string =>
-  cell.startsWith("'") && NEEDS_GUARD.test(cell) ? cell.slice(1) : cell;
-
-export const isRoundedNumber = (cell: string): boolean => /^\d([.,]\d+)?E\+\d+$/i.test(cell);
+  cell.startsWith("'") && needsGuard(cell) ? cell.slice(1) : cell;

@@ -1,7 +1,7 @@
 import { hash, timingSafeEqual } from 'node:crypto';
 import * as v from 'valibot';
 import { type Env, readSetting, SettingError } from '../service/settings.ts';
-import type { HttpEvent, Middleware, RequestState } from './api.ts';
+import type { HttpEvent, Middleware } from './api.ts';
 import { ProblemError } from './problems.ts';
 
 export type Role = 'checkout' | 'admin';

@@ -2,7 +2,7 @@ import { hash, randomInt } from 'node:crypto';
 import middy from '@middy/core';
 import type { Context } from 'aws-lambda';
 import type { Action, Outcome } from '../stock/model.ts';
-import type { Api, Endpoint, HttpHandler, HttpResponse, Middleware, RequestState } from './api.ts';
+import type { Api, Endpoint, HttpHandler, HttpResponse, Middleware } from './api.ts';
 import { authorize } from './auth.ts';
 import { observe } from './observe.ts';
 import { problemResponse, problems } from './problems.ts';

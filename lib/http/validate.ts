@@ -2,7 +2,7 @@ import { v7 as uuidv7 } from 'uuid';
 import * as v from 'valibot';
 import type { Trace } from '../stock/strategies.ts';
 import { text } from '../stock/text.ts';
-import type { HttpEvent, Middleware, RequestState } from './api.ts';
+import type { HttpEvent, Middleware } from './api.ts';
 import { ProblemError } from './problems.ts';
 import { MAX_BODY_BYTES, type Route } from './routes.ts';
 

@@ -59,19 +59,23 @@ export class Daemon {
 
   async #untilServing(child: ChildProcess): Promise<void> {
     const giveUpAt = Date.now() + START_TIMEOUT_MS;
+    let cause: unknown;
     while (child.exitCode === null && child.signalCode === null && Date.now() < giveUpAt) {
       try {
         await this.#program.probe();
         return;
-      } catch {
+      } catch (error) {
+        cause = error;
         await sleep(25);
       }
     }
     await this.stop('SIGKILL');
     const { command, logFile } = this.#program;
-    if (!logFile) throw new Error(`${command} did not start.`);
+    if (!logFile) throw new Error(`${command} did not start`, { cause });
     const lastLines = readFileSync(logFile, 'utf8').trimEnd().split('\n').slice(-10).join('\n');
-    throw new Error(`${command} did not start. ${logFile} ends with:\n${lastLines}`);
+    throw new Error(`${command} did not start. ${logFile} ends with:\n${lastLines}\nThe last probe said`, {
+      cause,
+    });
   }
 }
 

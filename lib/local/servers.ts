@@ -64,7 +64,7 @@ export async function startMysql(folder: string, options: ServerOptions = {}): P
     ],
     env,
     logFile: join(folder, 'server.log'),
-    probe: async () => (await createConnection(url)).end(),
+    probe: async () => (await createConnection({ uri: url, allowPublicKeyRetrieval: true })).end(),
   });
   return { url, port, daemon: await daemon.start() };
 }

@@ -18,6 +18,9 @@ export function openMysql(url: DatabaseUrl, settings: Settings): Database {
     user: url.username,
     password: url.password,
     database: url.path,
+    // Without TLS, MySQL 8 logs in with a key that it sends. Only on loopback can nobody swap that key.
+    allowPublicKeyRetrieval:
+      url.options.allowPublicKeyRetrieval === 'true' || ['127.0.0.1', '::1', 'localhost'].includes(host),
     multipleStatements: settings.strategy === 'pessimistic',
     ssl: url.tls && { ...url.tls, rejectUnauthorized: true, verifyIdentity: true },
     stream: url.tls && isIP(host) ? () => socketNamedByAddress(host, port) : undefined,

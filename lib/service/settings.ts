@@ -95,7 +95,7 @@ const URL_FORMS = {
   MYSQL: {
     pattern: /^mysql: \/[^/]+$/,
     example: 'mysql://user:password@host:3306/database',
-    options: { ssl: /^(true|false)$/ },
+    options: { ssl: /^(true|false)$/, allowPublicKeyRetrieval: /^(true|false)$/ },
   },
   REDIS: {
     pattern: /^rediss?(: \/?\d*|\+cluster: \/?|\+sentinel: \/[^/]+)$/,

@@ -55,6 +55,7 @@ test('what is ambiguous or damaged is named with its line', async () => {
     ['a', /line 2: available ""/],
     [',5', /line 2: sku "" must not be empty/],
     ['4.00638E+12,5', /line 2: sku .* rounded/],
+    ['Total,5', /line 2: sku .* totals row/],
     ['café,5', /line 2: sku .* not UTF-8/],
   ];
   for (const [row, message] of cases)
@@ -95,7 +96,7 @@ for (const [index, store] of STORES.entries()) {
         '"q"',
         '😀',
         '1E+5',
-        'sku',
+        'Total',
       ];
       const source = await shopWithCli(Object.fromEntries(skus.map((sku, count) => [sku, count])));
       const settings = { limitPerCustomer: 2, saleStartsAtMs: 1e12, saleEndsAtMs: 2e12, paused: true };

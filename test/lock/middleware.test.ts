@@ -157,10 +157,15 @@ for (const [name, { url }] of Object.entries(SERVERS)) {
 }
 
 test('each error becomes a status that tells nothing of its key or cause', async () => {
-  const kinds = ['LockBusyError', 'LockBackendError', 'LockLostError', 'LockOutcomeUnknownError'];
+  const kinds = [
+    stocklock.LockBusyError,
+    stocklock.LockBackendError,
+    stocklock.LockLostError,
+    stocklock.LockOutcomeUnknownError,
+  ];
   const responses = await Promise.all(
     times(4, (index) =>
-      middy(() => Promise.reject(new stocklock[kinds[index]]('secret', new Error('secret')))).use(
+      middy(() => Promise.reject(new kinds[index]('secret', new Error('secret')))).use(
         httpErrorHandler({ logger: false }),
       )({}, {}),
     ),

@@ -8,7 +8,18 @@ import { countBy, times, until } from '../support/world.ts';
 
 const codes = async (outcomes) => countBy((await Promise.all(outcomes)).map(codeOf));
 
-const fleets = await Promise.all(PAIRS.map((pair) => Promise.all(times(3, () => serviceFor(pair)))));
+/** Tries again when it is told `busy`, as a client would. Without a lock, a slow machine says so often. */
+function patient(service) {
+  const submit = (command) =>
+    service
+      .submit(command)
+      .catch((error) => (error.code === 'busy' ? submit(command) : Promise.reject(error)));
+  return { ...service, submit };
+}
+
+const fleets = await Promise.all(
+  PAIRS.map((pair) => Promise.all(times(3, () => serviceFor(pair).then(patient)))),
+);
 
 for (const [index, pair] of PAIRS.entries()) {
   const services = fleets[index];

@@ -13,7 +13,7 @@ export function httpContract(port) {
   const origin = `http://127.0.0.1:${port}`;
   const ajv = new Ajv2020({ validateFormats: false });
   const succeeded = new Set();
-  let document;
+  let document = null;
 
   async function checkAgainstOpenApi(method, path, { status, headers, body }) {
     document ??= await (await fetch(`${origin}/openapi.json`)).json();
