@@ -1,5 +1,6 @@
 import { once } from 'node:events';
 import { devNull } from 'node:os';
+import { setImmediate } from 'node:timers/promises';
 import { destination } from 'pino';
 import { LOOPBACK } from '../../lib/cli/ports.ts';
 import { allEndpoints } from '../../lib/cli/serve.ts';
@@ -32,12 +33,23 @@ export type Result = Run & { unitsSold: number };
 
 const log = destination(devNull);
 
+let lastTurn = Promise.resolve();
+
+/**
+ * Starts one request per turn of the event loop. Real instances are separate machines, where a holder
+ * never reads its reply only after a hundred others have started their requests.
+ */
+function ownTurn(): Promise<void> {
+  lastTurn = lastTurn.then(() => setImmediate());
+  return lastTurn;
+}
+
 /** The whole handler stack on connections of its own, log line and metrics included, as on Lambda. */
 async function lambdaInstance({ contender, env }: Job): Promise<Send> {
   const service = await openContender(contender, env, log);
   const api = { ...service, keys: readKeys(KEYS, { isLocal: false }), measure: cloudWatchMetrics('bench') };
   const handlers = new Map(allEndpoints(api).map(({ route, handler }) => [route, handler]));
-  return (call) => {
+  return async (call) => {
     const event: HttpEvent = {
       routeKey: routeKey(call.route),
       headers: headersOf(call),
@@ -47,6 +59,7 @@ async function lambdaInstance({ contender, env }: Job): Promise<Send> {
       isBase64Encoded: false,
       requestContext: { http: { sourceIp: LOOPBACK } },
     };
+    await ownTurn();
     return (handlers.get(call.route) as HttpHandler)(event, newContext('bench'));
   };
 }
