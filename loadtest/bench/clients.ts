@@ -12,8 +12,9 @@ import { routeKey } from '../../lib/http/routes.ts';
 import type { Env } from '../../lib/service/settings.ts';
 import { headersOf, httpClient, KEYS, type Send } from '../client.ts';
 import { openContender } from '../contenders/index.ts';
+import { LOCKS, type Locking, redisFor } from '../contenders/locks.ts';
 import { drive, type Run } from '../driver.ts';
-import { WORKLOADS, type Workload, type WorkloadName } from './workloads.ts';
+import { COUNTER_KEY, LOCK_ALONE, WORKLOADS, type Workload, type WorkloadName } from './workloads.ts';
 
 // A process that makes load. It gets a `Job`, says when it is ready, starts when told, and sends a `Result`.
 
@@ -64,16 +65,31 @@ async function lambdaInstance({ contender, env }: Job): Promise<Send> {
   };
 }
 
-const job: Job = JSON.parse(process.argv[2] ?? '');
-const workload: Workload = WORKLOADS[job.workload];
-const host = job.port === undefined ? undefined : httpClient(job.port, 150_000);
-let unitsSold = 0;
+function countUnderLock({ contender, env }: Job): () => Promise<number> {
+  const [locking, redis] = [LOCKS[contender]?.(env) as Locking, redisFor(env)];
+  return () =>
+    locking(['key'], async () => {
+      await redis.set(COUNTER_KEY, Number(await redis.get(COUNTER_KEY)) + 1);
+      return 1;
+    });
+}
 
+const job: Job = JSON.parse(process.argv[2] ?? '');
+const host = job.port === undefined ? undefined : httpClient(job.port, 150_000);
+
+async function operationOf(client: number): Promise<() => Promise<number>> {
+  if (job.workload === LOCK_ALONE) return countUnderLock(job);
+  const workload: Workload = WORKLOADS[job.workload];
+  const send = host?.send ?? (await lambdaInstance(job));
+  return () => workload.operate(send, client);
+}
+
+let unitsSold = 0;
 const clients: (() => Promise<void>)[] = [];
 for (const client of job.clients) {
-  const send = host?.send ?? (await lambdaInstance(job));
+  const operation = await operationOf(client);
   const operate = async (): Promise<void> => {
-    const units = await workload.operate(send, client);
+    const units = await operation();
     unitsSold += units;
   };
   // One at a time, so that connecting is not part of the race.

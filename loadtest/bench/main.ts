@@ -4,9 +4,10 @@ import { EXIT_FAILED, flag, runProgram } from '../../lib/cli/terminal.ts';
 import { numberSetting } from '../../lib/service/settings.ts';
 import { bundleFunctions } from '../../scripts/bundle.ts';
 import { CONTENDERS } from '../contenders/index.ts';
+import { LOCKS } from '../contenders/locks.ts';
 import { chart, type Series } from './chart.ts';
 import { type Conditions, INTERFACES, type Measurement, measure, NOTHING } from './measure.ts';
-import { WORKLOADS, type WorkloadName } from './workloads.ts';
+import { LOCK_ALONE, WORKLOADS, type WorkloadName } from './workloads.ts';
 
 interface Options extends Omit<Conditions, 'workload'> {
   workload?: WorkloadName;
@@ -16,6 +17,7 @@ interface Options extends Omit<Conditions, 'workload'> {
 }
 
 const COMPARED: WorkloadName[] = ['hot', 'cart', 'spread'];
+const LOCK_CLIENTS = 64;
 const CHART_INSTANCES = [1, 4, 16, 64, 256, 1000];
 const CHART_CONTENDERS = [
   'redis-lock',
@@ -28,6 +30,7 @@ const OURS = Object.keys(CONTENDERS).filter((name) => !CONTENDERS[name]?.submit)
 
 function contendersFor({ workload, via }: Conditions, only?: string[]): string[] {
   let able = COMPARED.includes(workload) ? Object.keys(CONTENDERS) : OURS;
+  if (workload === LOCK_ALONE) able = Object.keys(LOCKS);
   if (via === 'offline') able = workload === 'hot' ? [...OURS, NOTHING] : OURS;
   const unable = only?.find((name) => !able.includes(name));
   if (unable) program.error(`${unable} cannot run ${workload} via ${via}; choose from ${able.join(', ')}`);
@@ -82,6 +85,9 @@ async function bench(options: Options): Promise<void> {
     const measurements = await compare({ ...options, workload }, options);
     if (options.json) console.log(JSON.stringify(measurements, null, 2));
   }
+  if (workloads === COMPARED && !options.only && options.via === 'lambda') {
+    await compare({ ...options, workload: LOCK_ALONE, instances: LOCK_CLIENTS }, options);
+  }
 }
 
 function contenderList(text: string): string[] {
@@ -96,9 +102,10 @@ const program: Command = new Command('npm run bench --')
     'Compares stocklock with other ways to sell, on throwaway databases. Every run verifies its totals.',
   )
   .addOption(
-    new Option('--workload <name>', 'without it: hot, cart and spread, or hot for --json').choices(
-      Object.keys(WORKLOADS),
-    ),
+    new Option(
+      '--workload <name>',
+      `without it: hot, cart, spread, and lock with ${LOCK_CLIENTS} clients; for --json, hot`,
+    ).choices([...Object.keys(WORKLOADS), LOCK_ALONE]),
   )
   .option('--instances <count>', 'instances, or HTTP clients of one host', flag(numberSetting(1, 2560)), 256)
   .option('--delay-ms <ms>', 'added to each database round trip', flag(numberSetting(0, 100)), 1)

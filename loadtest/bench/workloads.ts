@@ -83,6 +83,11 @@ export const WORKLOADS = {
   },
 } satisfies Record<string, Workload>;
 
-export type WorkloadName = keyof typeof WORKLOADS;
+/** A lock alone, with no handler: on one key, around a GET and a SET that count in Redis. */
+export const LOCK_ALONE = 'lock';
+export const COUNTER_KEY = 'counter';
 
-export const inventoriesOf = (workload: Workload): string[] => workload.inventories ?? [DEFAULT_INVENTORY];
+export type WorkloadName = keyof typeof WORKLOADS | typeof LOCK_ALONE;
+
+export const inventoriesOf = (workload: Omit<Workload, 'operate'>): string[] =>
+  workload.inventories ?? [DEFAULT_INVENTORY];

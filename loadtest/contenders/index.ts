@@ -2,7 +2,8 @@ import type { DestinationStream } from 'pino';
 import { openService, type Service } from '../../lib/service/service.ts';
 import { type Env, readSettings, STRATEGIES } from '../../lib/service/settings.ts';
 import type { Submit } from '../../lib/stock/strategies.ts';
-import { redisSemaphore, redlock, spinLock, ungroupedLock } from './locks.ts';
+import { lockedSale } from './locked-sale.ts';
+import { LOCKS } from './locks.ts';
 import { luaScript } from './lua.ts';
 import { noLock, processLock } from './naive.ts';
 import { conditionalUpdate, storedProcedure } from './sql.ts';
@@ -23,11 +24,9 @@ export const NAIVE: Record<string, Contender> = {
 
 export const CONTENDERS: Record<string, Contender> = {
   ...Object.fromEntries(STRATEGIES.map((name) => [name, { env: { STOCKLOCK_STRATEGY: name } }])),
-  ungrouped: { submit: ungroupedLock },
-  'spin-lock': { submit: spinLock },
-  'redis-semaphore': { submit: redisSemaphore() },
-  'redis-semaphore-50ms': { submit: redisSemaphore(50) },
-  redlock: { submit: redlock },
+  ...Object.fromEntries(
+    Object.entries(LOCKS).map(([name, open]) => [name, { submit: (env: Env) => lockedSale(env, open(env)) }]),
+  ),
   'conditional-update': { submit: conditionalUpdate },
   'stored-procedure': { submit: storedProcedure },
   'redis-store': { env: ON_REDIS },
