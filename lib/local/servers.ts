@@ -1,7 +1,6 @@
 import { randomBytes } from 'node:crypto';
 import { existsSync } from 'node:fs';
 import { mkdir, realpath, rename, rm, writeFile } from 'node:fs/promises';
-import { tmpdir } from 'node:os';
 import { dirname, join } from 'node:path';
 import getPort from 'get-port';
 import { Redis } from 'ioredis';
@@ -50,8 +49,8 @@ export async function startMysql(folder: string, options: ServerOptions = {}): P
       `--init-file=${initFile}`,
       `--bind-address=${HOST}`,
       `--port=${port}`,
-      // Not in `folder`, because a socket's path has at most 107 bytes.
-      `--socket=${join(tmpdir(), `stocklock-${port}.sock`)}`,
+      // Relative to the data folder, because a socket's path has at most 107 bytes.
+      '--socket=mysql.sock',
       '--loose-mysqlx=OFF',
       '--skip-name-resolve',
       '--log-bin=binlog',
