@@ -26,6 +26,8 @@ export interface Job {
   seconds: number;
   warmUp: number;
   env: Env;
+  /** The same databases without the delay. */
+  directEnv: Env;
   /** Set when the clients call one HTTP host rather than being instances themselves. */
   port?: number;
 }
@@ -65,8 +67,8 @@ async function lambdaInstance({ contender, env }: Job): Promise<Send> {
   };
 }
 
-function countUnderLock({ contender, env }: Job): () => Promise<number> {
-  const [locking, redis] = [LOCKS[contender]?.(env) as Locking, redisFor(env)];
+function countUnderLock({ contender, env, directEnv }: Job): () => Promise<number> {
+  const [locking, redis] = [LOCKS[contender]?.(env) as Locking, redisFor(directEnv)];
   return () =>
     locking(['key'], async () => {
       await redis.set(COUNTER_KEY, Number(await redis.get(COUNTER_KEY)) + 1);

@@ -83,7 +83,7 @@ export const WORKLOADS = {
   },
 } satisfies Record<string, Workload>;
 
-/** A lock alone, with no handler: on one key, around a GET and a SET that count in Redis. */
+/** Hand-offs alone: one key, around an undelayed GET and SET whose count shows whether holders overlapped. */
 export const LOCK_ALONE = 'lock';
 export const COUNTER_KEY = 'counter';
 

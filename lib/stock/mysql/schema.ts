@@ -115,7 +115,7 @@ const COMMIT = procedure(
     p_tallies ${JSON_TEXT}, p_added_holds ${JSON_TEXT}, p_removed_holds ${JSON_TEXT}, p_receipts ${JSON_TEXT})
   SQL SECURITY INVOKER
   BEGIN
-    DECLARE v_now BIGINT;
+    DECLARE v_now BIGINT DEFAULT ${NOW_MS};
     DECLARE refused CONDITION FOR SQLSTATE '45000';
     -- A duplicate key, a lock wait that timed out, or a deadlock.
     DECLARE EXIT HANDLER FOR refused, 1062, 1205, 1213 BEGIN ROLLBACK; SELECT 0; END;
@@ -133,7 +133,6 @@ const COMMIT = procedure(
     IF p_new_items IS NOT NULL THEN
       INSERT INTO stocklock_items SELECT p_inventory, given.* FROM ${given('p_new_items', ITEM)};
     END IF;
-    SELECT ${NOW_MS} INTO v_now;
     IF p_receipts IS NOT NULL THEN
       INSERT INTO stocklock_receipts SELECT p_inventory, id, v_now, document FROM ${given('p_receipts', DOCUMENT)};
     END IF;
