@@ -12,6 +12,7 @@ import {
 } from '../lib/local/servers.ts';
 import { openService, type Service } from '../lib/service/service.ts';
 import { type Env, readSettings } from '../lib/service/settings.ts';
+import { ROOT } from '../scripts/bundle.ts';
 import { offlineProgram } from '../scripts/offline.ts';
 import { KEYS } from './client.ts';
 
@@ -72,12 +73,13 @@ export class Lab {
   }
 
   /** A separate process that runs `stocklock serve`, or its host around one of loadtest/contenders. */
-  async serve(env: Env, contender?: string): Promise<Instance> {
+  async serve(env: Env, contender?: string, cli: string = join(ROOT, 'lib/cli/main.ts')): Promise<Instance> {
     const port = await freePort();
-    const script = join(import.meta.dirname, contender ? 'contenders/host.ts' : '../lib/cli/main.ts');
     return this.#start(port, {
       command: process.execPath,
-      args: contender ? [script, contender] : [script, 'serve', '--host', LOOPBACK],
+      args: contender
+        ? [join(import.meta.dirname, 'contenders/host.ts'), contender]
+        : [cli, 'serve', '--host', LOOPBACK],
       env: { ...KEYS, ...env, PORT: String(port) },
       probe: () =>
         fetch(`http://${LOOPBACK}:${port}/openapi.json`).then((response) => response.arrayBuffer()),

@@ -1,9 +1,9 @@
 import { execFileSync } from 'node:child_process';
 import { chmodSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
-import { bundleFunctions, ROOT } from './bundle.ts';
+import { BUILT_CLI, bundleFunctions, ROOT } from './bundle.ts';
 
 rmSync(join(ROOT, 'dist'), { recursive: true, force: true });
 execFileSync('tsc', ['--project', 'scripts/tsconfig.build.json'], { cwd: ROOT, stdio: 'inherit' });
-chmodSync(join(ROOT, 'dist/lib/cli/main.js'), 0o755);
+chmodSync(BUILT_CLI, 0o755);
 await bundleFunctions();

@@ -4,6 +4,8 @@ import { type BuildOptions, build } from 'esbuild';
 
 export const ROOT = join(import.meta.dirname, '..');
 
+export const BUILT_CLI = join(ROOT, 'dist/lib/cli/main.js');
+
 export const BUNDLE_OPTIONS = {
   bundle: true,
   splitting: true,

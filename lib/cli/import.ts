@@ -5,11 +5,11 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { pipeline } from 'node:stream/promises';
 import { FileError, type ParsedRow, readRows } from '../csv/read.ts';
-import type { ImportRow, Item } from '../stock/model.ts';
+import type { ImportRow } from '../stock/model.ts';
 import { Reader, type Stock } from '../stock/reads.ts';
-import { BACKWARD_WINDOW, planRow, type RowVerdict } from '../stock/rules/items.ts';
+import { planRow, type RowVerdict } from '../stock/rules/items.ts';
 import { describe } from '../stock/store.ts';
-import { type ItemView, itemView } from '../stock/views.ts';
+import { describeChange, emptyTotals, problemOf, record, summary, type Totals } from './import-report.ts';
 import { counted, EXIT_FAILED, withProgress } from './terminal.ts';
 
 export interface ImportOptions {
@@ -26,13 +26,11 @@ interface Job extends ImportOptions {
 }
 
 type GoodRow = Extract<ParsedRow, { row: ImportRow }>;
-type Totals = Record<RowVerdict, number>;
 
 /** Small enough that a sale in the same inventory hardly notices a batch. */
 const BATCH_ROWS = 500;
 const MAX_ROWS = 2_000_000;
 const MAX_FILE_BYTES = 512 * 1024 * 1024;
-const MAX_PROBLEMS_SHOWN = 20;
 
 /** Checks the whole file against the store first, so that a bad row or a conflict imports nothing. */
 export async function importFile(stock: Stock, source: string, options: ImportOptions): Promise<void> {
@@ -159,52 +157,4 @@ async function inBatches(
   }
   await running;
   if (batch.length > 0) await work(batch);
-}
-
-const emptyTotals = (): Totals => ({
-  create: 0,
-  update: 0,
-  unchanged: 0,
-  imported: 0,
-  conflict: 0,
-  invalid: 0,
-});
-
-function record(totals: Totals, verdict: RowVerdict, line: number, problem?: string): void {
-  if (++totals[verdict] <= MAX_PROBLEMS_SHOWN && problem) console.error(`line ${line}: ${problem}`);
-}
-
-function problemOf(verdict: RowVerdict, { sku, version }: ImportRow): string | undefined {
-  if (verdict === 'invalid') return BACKWARD_WINDOW;
-  if (verdict !== 'conflict') return undefined;
-  return version === undefined
-    ? `${JSON.stringify(sku)} has sales, and the row has no version to show that it counts them`
-    : `${JSON.stringify(sku)} has changed since it was exported at version ${version}`;
-}
-
-function describeChange(item: Item | undefined, wished: Item): string {
-  const [before, after] = [item && itemView(item), itemView(wished)];
-  const fields: (keyof ItemView)[] = [
-    'available',
-    'limitPerCustomer',
-    'saleStartsAt',
-    'saleEndsAt',
-    'paused',
-  ];
-  const differences = before
-    ? fields
-        .filter((field) => before[field] !== after[field])
-        .map((field) => `${field} ${before[field]} -> ${after[field]}`)
-    : fields
-        .filter((field) => after[field] || field === 'available')
-        .map((field) => `${field} ${after[field]}`);
-  return `${before ? 'update' : 'create'} ${JSON.stringify(wished.sku)}: ${differences.join(', ')}`;
-}
-
-function summary({ create, update, unchanged, imported, conflict, invalid }: Totals): string {
-  const parts = [`${create} created`, `${update} updated`, `${unchanged} unchanged`];
-  if (imported > 0)
-    parts.push(`${imported} left alone because this file was imported before and they have changed since`);
-  if (conflict + invalid > 0) parts.push(`${conflict + invalid} skipped because of conflicts`);
-  return parts.join(', ');
 }

@@ -55,11 +55,11 @@ export class Waiter {
       const connecting = ticket.connect();
       if (connecting) await this.#untilConnected(ticket, connecting);
       const ending = await this.#follow(ticket).catch((cause: unknown) => this.#recover(ticket, cause));
+      if (this.#job) this.jobMayHaveRun ||= ending.state === 'missing' || ticket.reconnected();
       if (ending.state === 'granted') return ending;
       ticket.close();
       if (ending.state === 'served') return ending;
 
-      if (this.#job) this.jobMayHaveRun ||= ending.state === 'missing' || ticket.reconnected();
       const mayRunAgain = !this.jobMayHaveRun || this.#job?.idempotent;
       if (ending.state === 'refused' || ending.error || !mayRunAgain || this.#hasGivenUp()) {
         throw this.#failure(ending.error);
@@ -107,7 +107,9 @@ export class Waiter {
     if (standing.state === 'skipped') return { state: 'withdrawn' };
     if (standing.state !== 'granted') return standing;
     const arrivedInTime = nowMs() < this.#span.sentAtMs + this.#span.leaseMs;
-    if (arrivedInTime && !this.#terms.signal?.aborted) return this.#hold(ticket, standing);
+    // A grant that came with other callers' jobs must serve them, whatever its own caller wants by now.
+    const isWanted = standing.jobs.length > 0 || !this.#terms.signal?.aborted;
+    if (arrivedInTime && isWanted) return this.#hold(ticket, standing);
     await this.#leave(ticket);
     return { state: 'withdrawn' };
   }

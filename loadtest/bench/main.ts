@@ -5,8 +5,11 @@ import { numberSetting } from '../../lib/service/settings.ts';
 import { bundleFunctions } from '../../scripts/bundle.ts';
 import { CONTENDERS } from '../contenders/index.ts';
 import { LOCKS } from '../contenders/locks.ts';
+import { bulk } from './bulk.ts';
 import { chart, type Series } from './chart.ts';
+import { coldStart } from './cold-start.ts';
 import { type Conditions, INTERFACES, type Measurement, measure, NOTHING } from './measure.ts';
+import { soak } from './soak.ts';
 import { LOCK_ALONE, WORKLOADS, type WorkloadName } from './workloads.ts';
 
 interface Options extends Omit<Conditions, 'workload'> {
@@ -120,5 +123,22 @@ const program: Command = new Command('npm run bench --')
   .option('--json', 'print an array of results')
   .option('--chart <file>', `measure at ${CHART_INSTANCES.join(', ')} instances and draw an SVG`)
   .action(bench);
+
+program
+  .command('bulk')
+  .description('time import, export, audit, the reaper, and an order behind a long ledger')
+  .argument('<rows>', 'items, expired holds and ledger entries', flag(numberSetting(1000, 2_000_000)))
+  .action(bulk);
+
+program
+  .command('soak')
+  .description("sample a serving instance's memory through a long sale")
+  .argument('<seconds>', 'how long', flag(numberSetting(10, 3000)))
+  .action(soak);
+
+program
+  .command('cold-start')
+  .description("compare loading a function's bundle with loading only its drivers")
+  .action(coldStart);
 
 await runProgram(program);

@@ -52,7 +52,11 @@ export function measure(contender: string, conditions: Conditions): Promise<Meas
 
     const env = { ...(await delayed(lab, direct, conditions.delayMs)), ...settings };
     const port = await startHost(lab, contender, conditions, env);
-    const results = await runClients(lab, { ...conditions, contender, env, directEnv: direct, port }, conditions.instances);
+    const results = await runClients(
+      lab,
+      { ...conditions, contender, env, directEnv: direct, port },
+      conditions.instances,
+    );
     const timing = timingOf(results);
     const unitsSold = results.reduce((sum, result) => sum + result.unitsSold, 0);
     if (contender === NOTHING) return { contender, ...timing, exact: null };

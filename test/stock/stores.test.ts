@@ -282,6 +282,6 @@ test('released migrations do not change', () => {
     );
   assert.deepEqual(
     { lock: digests(lockSchema), stock: digests(stockSchema) },
-    { lock: ['LOCKHASH'], stock: ['STOCKHASH'] },
+    { lock: ['fdd3b5181ac8'], stock: ['cf650bcc1009'] },
   );
 });

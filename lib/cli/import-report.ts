@@ -1,0 +1,55 @@
+import type { ImportRow, Item } from '../stock/model.ts';
+import { BACKWARD_WINDOW, type RowVerdict } from '../stock/rules/items.ts';
+import { type ItemView, itemView } from '../stock/views.ts';
+
+export type Totals = Record<RowVerdict, number>;
+
+const MAX_PROBLEMS_SHOWN = 20;
+
+export const emptyTotals = (): Totals => ({
+  create: 0,
+  update: 0,
+  unchanged: 0,
+  imported: 0,
+  conflict: 0,
+  invalid: 0,
+});
+
+export function record(totals: Totals, verdict: RowVerdict, line: number, problem?: string): void {
+  if (++totals[verdict] <= MAX_PROBLEMS_SHOWN && problem) console.error(`line ${line}: ${problem}`);
+}
+
+export function problemOf(verdict: RowVerdict, { sku, version }: ImportRow): string | undefined {
+  if (verdict === 'invalid') return BACKWARD_WINDOW;
+  if (verdict !== 'conflict') return undefined;
+  return version === undefined
+    ? `${JSON.stringify(sku)} has sales, and the row has no version to show that it counts them`
+    : `${JSON.stringify(sku)} has changed since it was exported at version ${version}`;
+}
+
+export function describeChange(item: Item | undefined, wished: Item): string {
+  const [before, after] = [item && itemView(item), itemView(wished)];
+  const fields: (keyof ItemView)[] = [
+    'available',
+    'limitPerCustomer',
+    'saleStartsAt',
+    'saleEndsAt',
+    'paused',
+  ];
+  const differences = before
+    ? fields
+        .filter((field) => before[field] !== after[field])
+        .map((field) => `${field} ${before[field]} -> ${after[field]}`)
+    : fields
+        .filter((field) => after[field] || field === 'available')
+        .map((field) => `${field} ${after[field]}`);
+  return `${before ? 'update' : 'create'} ${JSON.stringify(wished.sku)}: ${differences.join(', ')}`;
+}
+
+export function summary({ create, update, unchanged, imported, conflict, invalid }: Totals): string {
+  const parts = [`${create} created`, `${update} updated`, `${unchanged} unchanged`];
+  if (imported > 0)
+    parts.push(`${imported} left alone because this file was imported before and they have changed since`);
+  if (conflict + invalid > 0) parts.push(`${conflict + invalid} skipped because of conflicts`);
+  return parts.join(', ');
+}

@@ -1,0 +1,94 @@
+import { writeFile } from 'node:fs/promises';
+import { v7 as uuidv7 } from 'uuid';
+import { nowMs } from '../../lib/clock.ts';
+import { run } from '../../lib/local/process.ts';
+import type { Service } from '../../lib/service/service.ts';
+import { type Env, STORES } from '../../lib/service/settings.ts';
+import type { Command } from '../../lib/stock/model.ts';
+import { settle } from '../../lib/stock/settle.ts';
+import type { Load } from '../../lib/stock/store.ts';
+import { BUILT_CLI } from '../../scripts/bundle.ts';
+import { stockUp } from '../books.ts';
+import { drive, timingOf } from '../driver.ts';
+import { Lab } from '../lab.ts';
+
+/** The heap that Node gives itself in a container of 512 MB. */
+const SMALL_HEAP = ['--max-old-space-size=256', '--max-semi-space-size=2'];
+const PRINT_PEAK =
+  '--import=data:text/javascript,process.on("exit",()=>console.error(process.resourceUsage().maxRSS))';
+const GROUP = 2000;
+const MAX_EXPIRED = 100_000;
+const TWO_DAYS_MS = 48 * 3600_000;
+
+async function timeCommand(env: Env, ...args: string[]): Promise<void> {
+  const startMs = performance.now();
+  const { stdout, stderr } = await run(process.execPath, [...SMALL_HEAP, PRINT_PEAK, BUILT_CLI, ...args], {
+    env,
+  });
+  const seconds = ((performance.now() - startMs) / 1000).toFixed(1);
+  console.log(
+    `  ${args[0]?.padEnd(7)} ${seconds.padStart(6)} s ${String(Math.round(Number(stderr) / 1024)).padStart(4)} MB  ${stdout.trim()}`,
+  );
+}
+
+const orderIn = (inventory: string, holdSeconds?: number): Command => ({
+  inventory,
+  action: { type: 'order', orderId: uuidv7(), lines: [{ sku: 'hot', quantity: 1 }], holdSeconds },
+  receipt: { key: uuidv7(), fingerprint: '', attempt: 0 },
+});
+
+async function placeMany(load: Load, count: number, make: () => Command): Promise<void> {
+  for (let placed = 0; placed < count; placed += GROUP) {
+    await settle(load, Array.from({ length: Math.min(GROUP, count - placed) }, make), {
+      deadlineMs: nowMs() + 60_000,
+    });
+  }
+}
+
+async function timeOrders({ submit }: Service, inventory: string): Promise<number> {
+  return timingOf([
+    await drive({ clients: [() => submit(orderIn(inventory))], seconds: 1, warmUpSeconds: 2 }),
+  ]).p50Ms;
+}
+
+export async function bulk(rows: number): Promise<void> {
+  for (const store of STORES) {
+    await Lab.run(async (lab) => {
+      console.log(`${store} store, ${rows} rows`);
+      const env = {
+        STOCKLOCK_MYSQL_URL: (await lab.mysql()).url,
+        STOCKLOCK_REDIS_URL: (await lab.redis()).url,
+        STOCKLOCK_STORE: store,
+      };
+      const service = await lab.service(env);
+      const file = lab.path('stock.csv');
+      // Scattered, as a real catalogue is: sorted SKUs would only ever append to the indexes.
+      const lines = Array.from(
+        { length: rows },
+        (_, index) => `SKU-${(index * 7919) % 2_000_003},${index % 500}\n`,
+      );
+      await writeFile(file, `sku,available\n${lines.join('')}`);
+      await timeCommand(env, 'import', file);
+      await timeCommand(env, 'export', file);
+      await timeCommand(env, 'audit');
+
+      for (const inventory of ['held', 'busy'])
+        await stockUp(service, inventory, [{ sku: 'hot', available: 1e9 }]);
+      const loadInThePast: Load = async (inventory, wanted) => {
+        const { snapshot, commit } = await service.store.load(inventory, {
+          ...wanted,
+          expiredForSkus: new Set(),
+        });
+        return { commit, snapshot: { ...snapshot, nowMs: snapshot.nowMs - TWO_DAYS_MS } };
+      };
+      await placeMany(loadInThePast, Math.min(rows, MAX_EXPIRED), () => orderIn('held', 1));
+      await timeCommand(env, 'reap');
+
+      const emptyMs = await timeOrders(service, 'busy');
+      await placeMany(service.store.load, rows, () => orderIn('busy'));
+      console.log(
+        `  a lone order: ${emptyMs} ms at first, ${await timeOrders(service, 'busy')} ms behind ${rows} others`,
+      );
+    });
+  }
+}
