@@ -4,7 +4,7 @@ import { mkdtemp, rm } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { pipeline } from 'node:stream/promises';
-import { FileError, type ParsedRow, readRows } from '../csv/read.ts';
+import { FileError, type ParsedRow, readRows, unknownHeadings } from '../csv/read.ts';
 import type { ImportRow } from '../stock/model.ts';
 import { Reader, type Stock } from '../stock/reads.ts';
 import { planRow, type RowVerdict } from '../stock/rules/items.ts';
@@ -38,6 +38,8 @@ export async function importFile(stock: Stock, source: string, options: ImportOp
   try {
     const path = join(folder, 'stock.csv');
     const job: Job = { ...options, stock, path, ...(await copyAside(source, path)) };
+    const ignored = await unknownHeadings(path);
+    if (ignored.length > 0) console.error(`Ignoring the columns ${JSON.stringify(ignored)}.`);
     const planned = await withProgress('Checking', job.bytes, (advanceTo) => check(job, advanceTo));
     if (planned.invalid > 0)
       throw new FileError(`${counted(planned.invalid, 'bad row')}; nothing was imported.`);

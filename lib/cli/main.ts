@@ -1,10 +1,7 @@
 #!/usr/bin/env node
-import { createWriteStream } from 'node:fs';
-import { rename, rm } from 'node:fs/promises';
 import { createRequire } from 'node:module';
 import { Command, Option } from 'commander';
 import { nowMs } from '../clock.ts';
-import { writeItems } from '../csv/write.ts';
 import { readKeys } from '../http/auth.ts';
 import { hasDatabaseUrl, runningDevelopmentDatabases } from '../local/databases.ts';
 import { shutdownRequested } from '../local/process.ts';
@@ -14,6 +11,7 @@ import { audit } from '../stock/audit.ts';
 import { reap } from '../stock/reap.ts';
 import { DEFAULT_INVENTORY, inventorySchema } from '../stock/text.ts';
 import { inDevelopment, printInvitation } from './development.ts';
+import { exportFile } from './export.ts';
 import { type ImportOptions, importFile } from './import.ts';
 import { freePortSetting, LOOPBACK } from './ports.ts';
 import { serve } from './serve.ts';
@@ -100,6 +98,8 @@ program
         counted(entries, 'ledger entry', 'ledger entries'),
       ];
       console.log(`Audited ${scope.join(', ')}: ${drifts === 0 ? 'no drift' : counted(drifts, 'drift')}.`);
+      if (items === 0)
+        console.error(`The inventory ${JSON.stringify(inventory)} has no items. Is its name right?`);
       if (drifts > 0) process.exitCode = EXIT_FAILED;
     }),
   );
@@ -121,17 +121,7 @@ program
   .argument('[file]', 'the CSV file; standard output if absent')
   .addOption(inventoryOption())
   .action((file: string | undefined, { inventory }: { inventory: string }) =>
-    withService(async (service) => {
-      if (file === undefined || file === '-') return writeItems(service, inventory, process.stdout);
-      // Written aside, so that a failed export never replaces a good file with half of one.
-      const partial = `${file}.partial`;
-      try {
-        await writeItems(service, inventory, createWriteStream(partial));
-        await rename(partial, file);
-      } finally {
-        await rm(partial, { force: true });
-      }
-    }),
+    withService((service) => exportFile(service, inventory, file)),
   );
 
 await runProgram(program);

@@ -17,6 +17,7 @@ interface Header {
   line: number;
   /** By position; gaps are columns that the import ignores. */
   columns: (Column | undefined)[];
+  headings: string[];
 }
 
 const DELIMITERS = [',', ';', '\t', '|'];
@@ -54,7 +55,7 @@ async function findHeader(path: string): Promise<Header> {
         if (!names.includes('sku') || !names.includes('available')) continue;
         const repeated = names.find((name, index) => names.indexOf(name) !== index);
         if (repeated) throw new FileError(`line ${info.lines}: the column "${repeated}" appears twice`);
-        return { delimiter, line: info.lines, columns };
+        return { delimiter, line: info.lines, columns, headings: record };
       }
     } catch (error) {
       if (!(error instanceof CsvError)) throw error;
@@ -64,6 +65,12 @@ async function findHeader(path: string): Promise<Header> {
     `No header with the columns "sku" and "available" in the first ${HEADER_WITHIN_LINES} lines. ` +
       'The file must be CSV text (not a workbook) in UTF-8, separated by commas, semicolons or tabs.',
   );
+}
+
+/** The headings that an import does not know, one of which may be a misspelt setting. */
+export async function unknownHeadings(path: string): Promise<string[]> {
+  const { headings, columns } = await findHeader(path);
+  return headings.filter((heading, index) => !columns[index] && !/^(held|sold|)$/i.test(heading));
 }
 
 export async function* readRows(path: string): AsyncGenerator<ParsedRow> {

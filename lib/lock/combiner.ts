@@ -1,6 +1,6 @@
 import { msUntil, nowMs } from '../clock.ts';
 import { GROUP_BYTES, type Parcel } from './backend.ts';
-import { LockBusyError, LockError, LockOutcomeUnknownError } from './errors.ts';
+import { LockBusyError, LockOutcomeUnknownError } from './errors.ts';
 import { HeldLease, type Lease } from './lease.ts';
 import { assertKey, type Terms } from './options.ts';
 import { decodeError, encodeOutcome, type Outcome } from './outcome.ts';
@@ -70,7 +70,8 @@ export class Combiner {
   /** Puts `members` in the queue on one ticket. Returns those that need another. */
   async #round(key: string, members: Member[], line: Set<Member>): Promise<Member[]> {
     const job = { group: this.#group, idempotent: this.#idempotent, payload: payloadOf(members) };
-    const waiter = new Waiter(key, strictestTerms(members), { job });
+    const terms = strictestTerms(members);
+    const waiter = new Waiter(key, terms, { job });
     try {
       const turn = await waiter.turn();
       if (turn.state === 'granted') {
@@ -80,7 +81,7 @@ export class Combiner {
       }
       return [];
     } catch (error) {
-      const wasWithdrawn = error instanceof LockBusyError || !(error instanceof LockError);
+      const wasWithdrawn = error instanceof LockBusyError || error === terms.signal?.reason;
       const quitters = members.filter(hasGivenUp);
       if (wasWithdrawn && quitters.length > 0) {
         for (const member of quitters) member.reject(reasonToQuit(key, member));
@@ -110,7 +111,15 @@ function lead(
   const batches = [...taken.map(({ jobs }) => jobs).toSpliced(granted.earlierJobs ?? 0, 0, own), late];
 
   return new Promise((done) => {
-    granted.hold.onLoss.add(done);
+    let lastCall: NodeJS.Timeout | undefined;
+    granted.hold.onLoss.add((loss) => {
+      done(undefined);
+      // Work that lost its lease often ends soon, with real results. If it hangs, only its leader hangs with it.
+      lastCall = setTimeout(() => {
+        for (const member of [...followers, ...latecomers])
+          member.reject(new LockOutcomeUnknownError(key, loss));
+      }, leader.terms.leaseMs);
+    });
     const finish = async (entries: unknown[]): Promise<Answer> => {
       const workMs = Math.round(nowMs() - grantedAtMs);
       const outcomes = entries.map((entry) => encodeOutcome(entry, entries.length, workMs));
@@ -118,6 +127,7 @@ function lead(
       const resultOf = (jobs: unknown[]): string => results.get(jobs) as string;
       // The results are real even if the lease was lost on the way, so they stand.
       const released = lease.end(taken.map(({ ticketId, jobs }): Parcel => [ticketId, resultOf(jobs)]));
+      clearTimeout(lastCall);
       done(undefined);
       const [ofLeader, ...ofFollowers] = JSON.parse(resultOf(own));
       answerAll(key, followers, ofFollowers, isRerun);

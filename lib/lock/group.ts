@@ -1,5 +1,6 @@
 import { createHash } from 'node:crypto';
 import * as v from 'valibot';
+import { currentLease } from './acquire.ts';
 import { Combiner } from './combiner.ts';
 import type { Lease } from './lease.ts';
 import { assertOptions, type Call, callEntries, type Policy, policyEntries, termsFor } from './options.ts';
@@ -36,7 +37,11 @@ export function grouped<Job, Result>(
     const turn = await combiner.join(key, job, termsFor(options, call));
     if (!('lease' in turn)) return turn.value as Result;
     const mayRetry = (): boolean => options.idempotent === true && !turn.lease.signal.aborted;
-    const entries = await serveGroup(turn.jobs as Job[], (jobs) => serve(jobs, turn.lease), mayRetry);
+    const entries = await serveGroup(
+      turn.jobs as Job[],
+      (jobs) => currentLease.run(turn.lease, serve, jobs, turn.lease),
+      mayRetry,
+    );
     return (await turn.finish(entries)).value as Result;
   };
 }

@@ -130,13 +130,11 @@ export function locked(
   const inner = middy({ timeoutEarlyInMillis: 0 });
   // middy awaits only native promises, and a query builder's thenable must not outlive the lock.
   const run = async (input: unknown, context: LockContext): Promise<never> =>
-    work(input as never, context) as never;
+    currentLease.run(context.lock, work, input as never, context) as never;
 
   if (!options.group) {
     const { group: _, ...plain } = options;
-    inner
-      .use(lock({ ...plain, timeoutEarlyInMillis: 0 }))
-      .handler((event, context) => currentLease.run(context.lock, run, event, context));
+    inner.use(lock({ ...plain, timeoutEarlyInMillis: 0 })).handler(run);
     return inner;
   }
   const { idempotent = false } = options.group;

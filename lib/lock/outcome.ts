@@ -10,7 +10,7 @@ export type Serve<Job, Result, Context> = (
   context: Context,
 ) => Entries<Result> | Promise<Entries<Result>>;
 
-type Entries<Result> = readonly (Result | Error | Promise<Result | Error>)[];
+type Entries<Result> = readonly (Result | Error | PromiseLike<Result | Error>)[];
 
 /**
  * Never rejects. When `serve` as a whole throws, and `mayRetry` says that its jobs can safely run again,
@@ -26,9 +26,7 @@ export async function serveGroup<Job>(
     if (!Array.isArray(entries) || entries.length !== jobs.length) {
       throw new TypeError('A grouped handler must return an array with one entry per job');
     }
-    return await Promise.all(
-      entries.map((entry) => (entry instanceof Promise ? entry.catch(toError) : entry)),
-    );
+    return await Promise.all(entries.map((entry) => Promise.resolve(entry).catch(toError)));
   } catch (error) {
     if (jobs.length === 1 || !mayRetry()) return jobs.map(() => toError(error));
     const half = jobs.length >> 1;

@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict';
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
-import { writeFileSync } from 'node:fs';
+import { readFileSync, writeFileSync } from 'node:fs';
 import { describe, test } from 'node:test';
 import { readRows } from '../../lib/csv/read.ts';
 import { CLI, node } from '../support/commands.ts';
@@ -170,4 +170,31 @@ test('audit names a drift and exits with 1', async () => {
   await sql.query('UPDATE stocklock_items SET available = 6 WHERE inventory = ?', [inventory]);
   const { code, stdout } = await node(CLI, ['audit', '-i', inventory], { env: urls });
   assert.deepEqual([code, stdout.split('\n')[0]], [1, '"mask": available is 6, but the ledger adds up to 5']);
+});
+
+test('the same file again does not pause a sale that was opened since, and a misspelt column is named', async () => {
+  const { inventory, submit } = await shop([services[0]], {});
+  const run = () =>
+    node(CLI, ['import', '-', '-i', inventory], {
+      env: urls,
+      input: 'sku,available,paused,limit\nmask,5,true,1',
+    });
+  assert.equal((await run()).stderr, 'Ignoring the columns ["limit"].\n');
+  await submit({ type: 'configure', sku: 'mask', settings: { paused: false } });
+  assert.match((await run()).stdout, /0 updated.* 1 left alone/);
+});
+
+test('an export replaces a file whole, but not with an empty inventory, and names a path that it cannot write', async () => {
+  const { inventory } = await shop([services[0]], { mask: 5 });
+  const file = fileOf('old');
+  const exportTo = async (path, name) => (await node(CLI, ['export', path, '-i', name], { env: urls })).code;
+  assert.deepEqual(
+    [
+      await exportTo(file, inventory),
+      await exportTo(file, 'typo'),
+      await exportTo(`${file}/x.csv`, inventory),
+    ],
+    [0, 2, 2],
+  );
+  assert.match(readFileSync(file, 'utf8'), /^mask,5,/m);
 });

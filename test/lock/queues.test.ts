@@ -1,7 +1,14 @@
 import assert from 'node:assert/strict';
 import { describe, test } from 'node:test';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { acquire, grouped, LockBusyError, LockOutcomeUnknownError, withLock } from '../../lib/lock/index.ts';
+import {
+  acquire,
+  grouped,
+  LockBusyError,
+  LockLostError,
+  LockOutcomeUnknownError,
+  withLock,
+} from '../../lib/lock/index.ts';
 import { open, SERVERS, spawnLocker, untilQueued } from '../support/locks.ts';
 import { linkTo, times, unique, until } from '../support/world.ts';
 
@@ -171,12 +178,34 @@ for (const [name, { url }] of Object.entries(SERVERS)) {
       );
       for (const job of [0, 1]) {
         await untilQueued(backend, key, 1);
-        callers[job].abort(`quit ${job}`);
-        assert.equal(await endings[job], `quit ${job}`);
+        const reason = new LockLostError('another key');
+        callers[job].abort(reason);
+        assert.equal(await endings[job], reason);
       }
       await lease.release();
       assert.equal(await endings[2], 2);
       assert.deepEqual(seen, [2]);
+    });
+
+    test("a thenable that rejects fails only its own job, and a group's handler may re-enter its key", async () => {
+      const key = unique();
+      const thenable = (promise) =>
+        Object.defineProperty({}, promise.then.name, { value: promise.then.bind(promise) });
+      const serve = (jobs) =>
+        jobs.map((job) => thenable(withLock({ backend, key }, () => job ?? assert.fail('no job'))));
+      const submit = grouped({ backend }, serve);
+      const endings = await Promise.allSettled([1, null, 3].map((job) => submit(key, job)));
+      assert.deepEqual(
+        endings.map(({ value, reason }) => value ?? reason.message),
+        [1, 'no job', 3],
+      );
+    });
+
+    test("jobs in their holder's own process do not hang with it", async () => {
+      const key = unique();
+      const submit = grouped({ backend, leaseMs: 300, maxHoldMs: 600 }, () => new Promise(() => {}));
+      submit(key, 'leader');
+      await assert.rejects(submit(key, 'follower'), LockOutcomeUnknownError);
     });
 
     test('under contention a full queue refuses jobs as busy, and serves the rest once each', async () => {

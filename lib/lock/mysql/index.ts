@@ -6,6 +6,11 @@ import { Connections } from './connections.ts';
 import { lockSchema } from './schema.ts';
 import { MysqlTicket } from './ticket.ts';
 
+/** A pool of either API. Described by shape, so that your version of mysql2 need not be ours. */
+export interface Mysql2Pool {
+  getConnection(...args: never[]): unknown;
+}
+
 export interface MysqlLockBackend extends LockBackend {
   /** Creates or upgrades the lock's tables and procedures. Returns how many migrations it applied. */
   migrate(): Promise<number>;
@@ -25,7 +30,8 @@ const LIST = `
  * Locks in MySQL. It opens up to twelve connections with your pool's settings but outside its limit, so
  * that waiting and renewing never compete with your own queries.
  */
-export function mysqlLocks(pool: MysqlPool): MysqlLockBackend {
+export function mysqlLocks(yourPool: Mysql2Pool): MysqlLockBackend {
+  const pool = yourPool as MysqlPool;
   const connections = new Connections(pool);
   const client = randomBytes(10).toString('hex');
   let lastTicket = 0;

@@ -5,10 +5,17 @@ import { Inbox } from './inbox.ts';
 import * as scripts from './scripts.ts';
 import { KEY_PREFIX, keysOf, type Link, RedisTicket } from './ticket.ts';
 
+/** A `Redis` or a `Cluster`. Described by shape, so that your version of ioredis need not be ours. */
+export interface IoredisClient {
+  status: string;
+  defineCommand(name: string, definition: { lua: string }): void;
+}
+
 const LOCKS_AT_ONCE = 200;
 
 /** Locks in Redis, on your ioredis client. The first wait opens one more connection, for wake-ups. */
-export function redisLocks(redis: RedisClient): LockBackend {
+export function redisLocks(client: IoredisClient): LockBackend {
+  const redis = client as RedisClient;
   const link: Link = { redis, inbox: new Inbox(redis), disconnections: 0 };
   let lastTicket = 0;
 

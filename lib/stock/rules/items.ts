@@ -75,7 +75,7 @@ const hasBackwardWindow = ({ saleStartsAtMs, saleEndsAtMs }: SaleSettings): bool
 export function configureItem(draft: Draft, item: Item, settings: Partial<SaleSettings>): Outcome {
   const configured = withSettings(item, settings);
   if (hasBackwardWindow(configured)) return refuse('invalid-request', BACKWARD_WINDOW);
-  return { value: itemView(draft.move({ ...configured, importId: null }, { type: 'configure' })) };
+  return { value: itemView(draft.move(configured, { type: 'configure' })) };
 }
 
 const SETTINGS = ['limitPerCustomer', 'saleStartsAtMs', 'saleEndsAtMs', 'paused'] as const;
