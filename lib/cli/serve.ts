@@ -1,3 +1,4 @@
+import { setFlagsFromString } from 'node:v8';
 import deductStock from '../../functions/deduct-stock.ts';
 import holds from '../../functions/holds.ts';
 import items from '../../functions/items.ts';
@@ -25,6 +26,8 @@ export async function serve(
   service: Service,
   { keys, port, host, stopRequested, onListening }: ServeOptions,
 ): Promise<void> {
+  // V8 sizes its heap by the machine, and on a large one would double this process's memory for little speed.
+  setFlagsFromString('--semi-space-growth-factor=1 --heap-growing-percent=50');
   const { measure, scrapeEndpoint } = prometheusMetrics();
   const api: Api = { ...service, keys, measure };
   const server = await listen([...allEndpoints(api), scrapeEndpoint(api)], port, host);
