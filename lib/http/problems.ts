@@ -1,4 +1,3 @@
-import { STATUS_CODES } from 'node:http';
 import { isFailure } from '../stock/store.ts';
 import type { HttpResponse, Middleware, RequestState } from './api.ts';
 
@@ -40,13 +39,15 @@ export class ProblemError extends Error {
 
 export function problemResponse(problem: Problem): HttpResponse {
   const status = STATUS_OF[problem.code];
+  // Not imported, which would add a sixth to every cold start.
+  const title = process.getBuiltinModule('node:http').STATUS_CODES[status];
   const headers: HttpResponse['headers'] = { 'content-type': 'application/problem+json' };
   if (status === 401) headers['www-authenticate'] = 'Bearer';
   if (status === 503) headers['retry-after'] = '1';
   return {
     statusCode: status,
     headers,
-    body: JSON.stringify({ type: 'about:blank', title: STATUS_CODES[status], status, ...problem }),
+    body: JSON.stringify({ type: 'about:blank', title, status, ...problem }),
   };
 }
 
