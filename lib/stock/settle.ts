@@ -74,7 +74,7 @@ function wantLines(wanted: Wanted, lines: Pick<Line, 'sku'>[], customer?: string
   }
 }
 
-function wantedBy(commands: Command[]): Wanted {
+export function wantedBy(commands: Command[]): Wanted {
   const wanted = wanting();
   for (const { action, receipt } of commands) {
     if (receipt) wanted.receiptKeys.add(receipt.key);

@@ -2,8 +2,9 @@ import type { Context } from 'aws-lambda';
 import { nowMs } from '../clock.ts';
 import type { LockBackend } from '../lock/backend.ts';
 import { LockBusyError, LockError, LockOutcomeUnknownError } from '../lock/errors.ts';
-import { locked } from '../lock/middleware.ts';
+import { type LockContext, locked } from '../lock/middleware.ts';
 import type { Invocation } from '../lock/options.ts';
+import { HeadStart } from './head-start.ts';
 import { lockKey } from './locks.ts';
 import type { Command, Outcome } from './model.ts';
 import { type Limits, settle } from './settle.ts';
@@ -35,6 +36,7 @@ interface Submission {
 /** `redis-lock` and `mysql-lock`: whoever gets the inventory's lock settles the whole queue in one commit. */
 export function lockStrategy(store: StockStore, backend: LockBackend, maxQueue: number): Submit {
   const soldOut = new SoldOutMemory();
+  let wasAlone = false;
   const settleUnderLock = locked<Submission, Command, Outcome>(
     {
       backend,
@@ -51,18 +53,23 @@ export function lockStrategy(store: StockStore, backend: LockBackend, maxQueue: 
         onServed({ waitedMs, groupSize }, { trace }) {
           trace.lockWaitMs = Math.round(waitedMs);
           trace.groupSize = groupSize;
+          wasAlone = groupSize === 1;
         },
       },
     },
-    (commands, context) =>
-      settle(store.load, commands, { ...limitsOf(context), signal: context.lock.signal }),
+    (commands, context: LockContext & { headStart?: HeadStart }) => {
+      const load = context.headStart?.loadFor(commands, context.lock.waitedMs) ?? store.load;
+      return settle(load, commands, { ...limitsOf(context), signal: context.lock.signal });
+    },
   );
 
   return async (command, context = {}, trace = {}) => {
     // Connect first, or the whole queue would wait for a cold holder's handshake.
     await store.ready();
+    const lockContext = wasAlone ? { ...context, headStart: new HeadStart(store.load, command) } : context;
+    wasAlone = false;
     try {
-      const outcome = await settleUnderLock({ command, trace }, context as Context);
+      const outcome = await settleUnderLock({ command, trace }, lockContext as Context);
       soldOut.learn(command, outcome);
       return outcome;
     } catch (error) {

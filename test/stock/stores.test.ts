@@ -238,6 +238,23 @@ test('a cold instance connects to its store before it joins the queue', async ()
   assert.equal((await coldOrder).value.lines[0].remaining, 3);
 });
 
+test('a lone order that loaded ahead of the lock still sees what was committed while it waited', async () => {
+  const { inventory, order, problems } = await shop([services[0]], { mask: 0 });
+  const [backend, key] = [open(urls.STOCKLOCK_REDIS_URL), lockKey(inventory, false)];
+  const gate = await acquire({ backend, key });
+  const waiting = order([line('mask')]);
+  await untilQueued(backend, key, 1);
+  // Enough commits that the wait clearly outlasts the early load.
+  for (let round = 0; round < 50; round++) {
+    await settle(services[0].store.load, [{ inventory, action: { type: 'adjust', sku: 'mask', delta: 1 } }], {
+      deadlineMs: nowMs() + 5000,
+    });
+  }
+  await gate.release();
+  assert.equal((await waiting).value.lines[0].remaining, 49);
+  assert.deepEqual(await problems(1), []);
+});
+
 test("two stages that share a Redis never commit each other's orders", async () => {
   const other = await serviceFor({ store: 'mysql' }, { STOCKLOCK_MYSQL_URL: await emptyDatabase() });
   const shops = await Promise.all(
