@@ -6,7 +6,7 @@ export interface Series {
 const [WIDTH, HEIGHT] = [760, 380];
 const PLOT = { left: 64, right: 570, top: 48, bottom: 328 };
 const COLORS = ['#0072b2', '#009e73', '#d55e00', '#cc79a7', '#666666', '#e69f00'];
-const RATE_STEP = 2000;
+const RATE_STEP = 1000;
 const LABEL_HEIGHT = 16;
 
 const text = (x: number, y: number, anchor: string, content: string, fill = '#333'): string =>

@@ -21,7 +21,7 @@ interface Options extends Omit<Conditions, 'workload'> {
 
 const COMPARED: WorkloadName[] = ['hot', 'cart', 'spread'];
 const LOCK_CLIENTS = 64;
-const CHART_INSTANCES = [1, 4, 16, 64, 256, 1000];
+const CHART_INSTANCES = [1, 4, 16, 64, 256];
 const CHART_CONTENDERS = [
   'redis-lock',
   'mysql-lock',
