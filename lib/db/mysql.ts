@@ -78,7 +78,8 @@ export class Session {
     try {
       return await within(timeoutMs, send<Result>(connection, sql));
     } catch (error) {
-      this.#drop(connection);
+      // After a deadlock the server has rolled back, and a reconnect would put a known outcome in doubt.
+      if (errorNumber(error) !== ER_LOCK_DEADLOCK) this.#drop(connection);
       throw error;
     }
   }
