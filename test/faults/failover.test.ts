@@ -126,8 +126,20 @@ test('Redis Cluster: several inventories, and a node is lost', async () => {
     await client.call('CLUSTER', 'ADDSLOTSRANGE', index * 5462, Math.min(16_383, index * 5462 + 5461));
     await client.call('CLUSTER', 'SET-CONFIG-EPOCH', index + 1);
   }
-  for (const { client } of nodes)
-    for (const { port, busPort } of nodes) await client.call('CLUSTER', 'MEET', '127.0.0.1', port, busPort);
+  // Roles are given out only once every node knows every other.
+  for (const [index, { client, port, busPort }] of nodes.entries()) {
+    if (index === 0) continue;
+    await nodes[0].client.call('CLUSTER', 'MEET', '127.0.0.1', port, busPort);
+    await until(
+      async () => (await client.call('CLUSTER', 'NODES')).match(/master.* connected/g)?.length === index + 1,
+    );
+  }
+  for (const { client } of nodes) {
+    await until(
+      async () =>
+        (await client.call('CLUSTER', 'NODES')).match(/master.* connected/g)?.length === nodes.length,
+    );
+  }
   for (const [index, primary] of nodes.slice(0, 3).entries()) {
     const id = await primary.client.call('CLUSTER', 'MYID');
     await until(() => nodes[index + 3].client.call('CLUSTER', 'REPLICATE', id).catch(() => false));
