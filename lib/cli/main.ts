@@ -20,7 +20,7 @@ import { counted, EXIT_FAILED, flag, runProgram } from './terminal.ts';
 /** Without a database URL, a command uses the local databases that are running for this folder. */
 async function withService(work: (service: Service) => Promise<void>): Promise<void> {
   const local = hasDatabaseUrl(process.env) ? undefined : runningDevelopmentDatabases();
-  const service = await openService(readSettings({ ...process.env, ...local }), process.stderr);
+  const service = await openService(readSettings({ ...process.env, ...local }), process.stderr.fd);
   await work(service).finally(service.close);
 }
 

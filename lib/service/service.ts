@@ -1,4 +1,4 @@
-import { type DestinationStream, type Logger, pino } from 'pino';
+import { destination, type Logger, pino } from 'pino';
 import type { LockBackend } from '../lock/backend.ts';
 import { withFallback } from '../stock/fallback.ts';
 import type { Stock } from '../stock/reads.ts';
@@ -8,6 +8,8 @@ import type { Condition, Database } from './database.ts';
 import { SettingError, type Settings } from './settings.ts';
 
 type Databases = Partial<Record<Settings['store'], Database>>;
+
+const STDOUT = 1;
 
 export interface Health extends Pick<Settings, 'store' | 'strategy'> {
   /** `degraded`: the lock's Redis is down, and sales go on under the MySQL lock. */
@@ -26,10 +28,11 @@ export interface Service extends Stock {
 }
 
 /** A database that is down does not stop start-up, but one that would lose stock does. */
-export async function openService(settings: Settings, logDestination?: DestinationStream): Promise<Service> {
+export async function openService(settings: Settings, logFd: number = STDOUT): Promise<Service> {
   const log = pino(
     { level: settings.logLevel, base: undefined, formatters: { level: (level) => ({ level }) } },
-    logDestination,
+    // Written before the answer leaves, because Lambda freezes the process right after it.
+    destination({ fd: logFd, sync: true }),
   );
   // Imported on demand, so that a cold start loads only the drivers that it uses.
   const databases: Databases = {};

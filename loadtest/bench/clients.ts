@@ -1,7 +1,7 @@
 import { once } from 'node:events';
+import { openSync } from 'node:fs';
 import { devNull } from 'node:os';
 import { setImmediate } from 'node:timers/promises';
-import { destination } from 'pino';
 import { LOOPBACK } from '../../lib/cli/ports.ts';
 import { allEndpoints } from '../../lib/cli/serve.ts';
 import { cloudWatchMetrics } from '../../lib/hosts/cloudwatch.ts';
@@ -34,7 +34,7 @@ export interface Job {
 
 export type Result = Run & { unitsSold: number };
 
-const log = destination(devNull);
+const logFd = openSync(devNull, 'w');
 
 let lastTurn = Promise.resolve();
 
@@ -49,7 +49,7 @@ function ownTurn(): Promise<void> {
 
 /** The whole handler stack on connections of its own, log line and metrics included, as on Lambda. */
 async function lambdaInstance({ contender, env }: Job): Promise<Send> {
-  const service = await openContender(contender, env, log);
+  const service = await openContender(contender, env, logFd);
   const api = { ...service, keys: readKeys(KEYS, { isLocal: false }), measure: cloudWatchMetrics('bench') };
   const handlers = new Map(allEndpoints(api).map(({ route, handler }) => [route, handler]));
   return async (call) => {

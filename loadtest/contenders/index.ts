@@ -1,4 +1,3 @@
-import type { DestinationStream } from 'pino';
 import { openService, type Service } from '../../lib/service/service.ts';
 import { type Env, readSettings, STRATEGIES } from '../../lib/service/settings.ts';
 import type { Submit } from '../../lib/stock/strategies.ts';
@@ -33,8 +32,8 @@ export const CONTENDERS: Record<string, Contender> = {
   'lua-script': { env: ON_REDIS, submit: luaScript },
 };
 
-export async function openContender(name: string, env: Env, log?: DestinationStream): Promise<Service> {
+export async function openContender(name: string, env: Env, logFd?: number): Promise<Service> {
   const contender = { ...CONTENDERS, ...NAIVE, unguarded: { submit: unguarded } }[name] as Contender;
-  const service = await openService(readSettings({ ...env, ...contender.env }), log);
+  const service = await openService(readSettings({ ...env, ...contender.env }), logFd);
   return { ...service, submit: contender.submit?.(env, service) ?? service.submit };
 }
