@@ -4,7 +4,7 @@ import type { LockBackend } from '../lock/backend.ts';
 import { LockBusyError, LockError, LockOutcomeUnknownError } from '../lock/errors.ts';
 import { type LockContext, locked } from '../lock/middleware.ts';
 import type { Invocation } from '../lock/options.ts';
-import { HeadStart } from './head-start.ts';
+import { type HeadStart, HeadStarts } from './head-start.ts';
 import { lockKey } from './locks.ts';
 import type { Command, Outcome } from './model.ts';
 import { type Limits, settle } from './settle.ts';
@@ -36,7 +36,7 @@ interface Submission {
 /** `redis-lock` and `mysql-lock`: whoever gets the inventory's lock settles the whole queue in one commit. */
 export function lockStrategy(store: StockStore, backend: LockBackend, maxQueue: number): Submit {
   const soldOut = new SoldOutMemory();
-  let wasAlone = false;
+  const headStarts = new HeadStarts(store.load);
   const settleUnderLock = locked<Submission, Command, Outcome>(
     {
       backend,
@@ -53,12 +53,12 @@ export function lockStrategy(store: StockStore, backend: LockBackend, maxQueue: 
         onServed({ waitedMs, groupSize }, { trace }) {
           trace.lockWaitMs = Math.round(waitedMs);
           trace.groupSize = groupSize;
-          wasAlone = groupSize === 1;
+          headStarts.learn(groupSize);
         },
       },
     },
     (commands, context: LockContext & { headStart?: HeadStart }) => {
-      const load = context.headStart?.loadFor(commands, context.lock.waitedMs) ?? store.load;
+      const load = context.headStart?.(commands, context.lock.waitedMs) ?? store.load;
       return settle(load, commands, { ...limitsOf(context), signal: context.lock.signal });
     },
   );
@@ -66,8 +66,8 @@ export function lockStrategy(store: StockStore, backend: LockBackend, maxQueue: 
   return async (command, context = {}, trace = {}) => {
     // Connect first, or the whole queue would wait for a cold holder's handshake.
     await store.ready();
-    const lockContext = wasAlone ? { ...context, headStart: new HeadStart(store.load, command) } : context;
-    wasAlone = false;
+    const headStart = headStarts.begin(command);
+    const lockContext = headStart ? { ...context, headStart } : context;
     try {
       const outcome = await settleUnderLock({ command, trace }, lockContext as Context);
       soldOut.learn(command, outcome);
