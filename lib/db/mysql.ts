@@ -26,7 +26,7 @@ export const isMissingSchema = (error: unknown): boolean =>
   [ER_NO_SUCH_TABLE, ER_SP_DOES_NOT_EXIST].includes(errorNumber(error) ?? 0);
 
 const CONNECT_TIMEOUT_MS = 2000;
-const REPLY_TIMEOUT_MS = 3000;
+export const REPLY_TIMEOUT_MS = 3000;
 
 type OwnConnection = Connection & { stream: Socket };
 const ConnectionFromConfig = mysql.Connection as unknown as new (options: {

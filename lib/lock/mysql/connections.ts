@@ -1,6 +1,13 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import PQueue from 'p-queue';
-import { ER_LOCK_DEADLOCK, errorNumber, isMissingSchema, type MysqlPool, Session } from '../../db/mysql.ts';
+import {
+  ER_LOCK_DEADLOCK,
+  errorNumber,
+  isMissingSchema,
+  type MysqlPool,
+  REPLY_TIMEOUT_MS,
+  Session,
+} from '../../db/mysql.ts';
 
 const SHARED_LANES = 4;
 const OWN_LANES = 4;
@@ -13,6 +20,15 @@ const IDLE_CLOSE_MS = 30_000;
 // READ COMMITTED takes no gap locks, so joining a queue never waits for a holder's transaction.
 const LANE_SET_UP = ['SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED', 'SET autocommit = 1'];
 
+interface CallOptions {
+  /** A holder's calls overtake those of waiters. */
+  isHolder?: boolean;
+  /** Stands in for a call that is not safe to repeat. */
+  retrySql?: string;
+  /** How long the call may wait in the server on purpose. */
+  blocksMs?: number;
+}
+
 /** A connection that runs its tickets' calls in order and holds their bells. A shared one never blocks on a bell. */
 export class Lane {
   readonly session: Session;
@@ -22,16 +38,15 @@ export class Lane {
     this.session = new Session(pool, LANE_SET_UP);
   }
 
-  /** A holder's calls overtake those of waiters. `retrySql` stands in for a call that is not safe to repeat. */
-  run<Result>(sql: string, { isHolder = false, retrySql = (): string => sql } = {}): Promise<Result> {
-    return this.#calls.add(() => this.#attempt<Result>(sql, retrySql), { priority: isHolder ? 1 : 0 });
+  run<Result>(sql: string, call: CallOptions = {}): Promise<Result> {
+    return this.#calls.add(() => this.#attempt<Result>(sql, call), { priority: call.isHolder ? 1 : 0 });
   }
 
-  async #attempt<Result>(sql: string, retrySql: () => string): Promise<Result> {
+  async #attempt<Result>(sql: string, { retrySql = sql, blocksMs = 0 }: CallOptions): Promise<Result> {
     for (let attempt = 0; ; attempt++) {
       const mayBeStale = attempt === 0 && this.session.isOpen;
       try {
-        return await this.session.query<Result>(attempt === 0 ? sql : retrySql());
+        return await this.session.query<Result>(attempt === 0 ? sql : retrySql, blocksMs + REPLY_TIMEOUT_MS);
       } catch (error) {
         if (isMissingSchema(error)) {
           throw new Error('The lock tables are missing: run migrate() once', { cause: error });
@@ -52,8 +67,6 @@ export interface Loan {
 
 /** A backend's connections: a bounded number, opened when needed and closed when idle. */
 export class Connections {
-  /** Whether the last job had to wait or found others waiting. */
-  isContended = false;
   readonly #sharedLanes: Lane[];
   readonly #ownLanes: Lane[];
   readonly #idleOwnLanes: Lane[];

@@ -1,8 +1,11 @@
 // Pieces of SQL that the lock's procedures share. `p_` names are parameters and `v_` names are variables.
+// Reads are always SELECT ... INTO, because a subquery in an IF or a SET would lock the rows that it reads.
 
 export const ROLL_BACK_ON_ERROR = 'DECLARE EXIT HANDLER FOR SQLEXCEPTION BEGIN ROLLBACK; RESIGNAL; END;';
 export const IS_QUEUED = 'name = p_name AND is_taken = FALSE AND keep_until_ms > v_now';
 export const QUEUE = 'stocklock_waiters FORCE INDEX (queue)';
+export const INSERT_WAITER = `INSERT INTO stocklock_waiters (name, ticket, joined_at_ms, keep_until_ms, job_group, job)
+  VALUES (p_name, p_ticket, v_now, v_now + p_keep_ms, p_group, p_job);`;
 
 /*
  * The tables decide who holds a lock. GET_LOCK is only a doorbell: a ticket that others may wait behind
@@ -12,3 +15,16 @@ export const QUEUE = 'stocklock_waiters FORCE INDEX (queue)';
 export const bell = (ticket: string): string => `CONVERT(${ticket} USING ascii)`;
 export const hasBell = (ticket: string): string => `IS_USED_LOCK(${bell(ticket)}) IS NOT NULL`;
 export const TAKE_BELL = `IF NOT (${hasBell('p_ticket')}) THEN DO GET_LOCK(${bell('p_ticket')}, 0); END IF;`;
+
+// A prime, so that connections spread evenly however many each client opens.
+const TURNSTILES = 17;
+const TURNSTILE = `CONCAT('stocklock-turnstile-', CONNECTION_ID() MOD ${TURNSTILES})`;
+
+/** For what a whole crowd may run at once: a server with thousands of running threads only fights over its latches. */
+export const throughTurnstile = (statements: string): string => `
+  BEGIN
+    DECLARE EXIT HANDLER FOR SQLEXCEPTION BEGIN DO RELEASE_LOCK(${TURNSTILE}); RESIGNAL; END;
+    DO GET_LOCK(${TURNSTILE}, 2);
+    ${statements}
+    DO RELEASE_LOCK(${TURNSTILE});
+  END;`;

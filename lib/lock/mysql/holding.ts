@@ -1,7 +1,7 @@
 import { procedure } from '../../db/migrations.ts';
 import { NOW_MS } from '../../db/mysql.ts';
 import { RESULT_TTL_MS } from '../backend.ts';
-import { bell, ROLL_BACK_ON_ERROR } from './fragments.ts';
+import { bell, ROLL_BACK_ON_ERROR, throughTurnstile } from './fragments.ts';
 import { IDLE_ROW_MS } from './sweeping.ts';
 
 /** Returns 1 if the lease was live. It does not count changed rows, which depends on a client flag. */
@@ -17,22 +17,21 @@ export const RENEW = procedure(
   END`,
 );
 
-/** Releases or withdraws. `p_results` is JSON: [[ticket, result], ...]. Returns (state, null, result). */
-export const LEAVE = procedure(
-  'stocklock_lock_leave_v1',
+const DROP_BELLS = `DO IF(p_owns_session, RELEASE_ALL_LOCKS(), RELEASE_LOCK(${bell('p_ticket')}));`;
+
+/** `p_results` is JSON: [[ticket, result], ...]. Returns (state). */
+export const RELEASE = procedure(
+  'stocklock_lock_release_v1',
   `(p_name VARBINARY(1024), p_ticket VARBINARY(64), p_owns_session BOOLEAN, p_results LONGTEXT CHARACTER SET utf8mb4)
   SQL SECURITY INVOKER
   BEGIN
     DECLARE v_now BIGINT DEFAULT ${NOW_MS};
     DECLARE v_expires BIGINT;
-    DECLARE v_state VARCHAR(16) DEFAULT 'missing';
-    DECLARE v_result LONGBLOB;
     ${ROLL_BACK_ON_ERROR}
 
     START TRANSACTION;
     SELECT expires_at_ms INTO v_expires FROM stocklock_locks WHERE name = p_name AND owner = p_ticket FOR UPDATE;
     IF v_expires IS NOT NULL THEN
-      IF v_expires > v_now THEN SET v_state = 'released'; END IF;
       IF p_results <> '[]' THEN
         INSERT INTO stocklock_results
           SELECT ticket, result, v_now + ${RESULT_TTL_MS} FROM JSON_TABLE(p_results, '$[*]' COLUMNS (
@@ -42,20 +41,10 @@ export const LEAVE = procedure(
       END IF;
       DELETE FROM stocklock_waiters WHERE name = p_name AND is_taken = TRUE;
       UPDATE stocklock_locks SET owner = NULL, holder = NULL, expires_at_ms = ${NOW_MS} WHERE name = p_name;
-    ELSE
-      DELETE FROM stocklock_waiters WHERE ticket = p_ticket AND is_taken = FALSE;
-      IF ROW_COUNT() = 1 THEN
-        SET v_state = 'withdrawn';
-      ELSEIF EXISTS (SELECT 1 FROM stocklock_waiters WHERE ticket = p_ticket) THEN
-        SET v_state = 'taken';
-      ELSE
-        SELECT IF(result IS NULL, 'withdrawn', 'served'), result INTO v_state, v_result
-          FROM stocklock_results WHERE ticket = p_ticket;
-      END IF;
     END IF;
     COMMIT;
-    DO IF(p_owns_session, RELEASE_ALL_LOCKS(), RELEASE_LOCK(${bell('p_ticket')}));
-    SELECT v_state, NULL, v_result;
+    ${DROP_BELLS}
+    SELECT IF(v_expires > v_now, 'released', 'missing');
 
     -- Now and then, so that the tables stay small without a reaper too.
     IF RAND() < 1 / 16 THEN
@@ -64,6 +53,36 @@ export const LEAVE = procedure(
         DECLARE CONTINUE HANDLER FOR SQLEXCEPTION BEGIN END;
         CALL stocklock_lock_sweep_v1(100, ${IDLE_ROW_MS}, v_ignored, v_ignored);
       END;
+    END IF;
+  END`,
+);
+
+const LEAVE_QUEUE = `
+  DELETE FROM stocklock_waiters WHERE ticket = p_ticket AND is_taken = FALSE;
+  IF ROW_COUNT() = 1 THEN
+    SET v_state = 'withdrawn';
+  ELSE
+    SELECT 'taken' INTO v_state FROM stocklock_waiters WHERE ticket = p_ticket;
+    SELECT IF(result IS NULL, 'withdrawn', 'served'), result INTO v_state, v_result
+      FROM stocklock_results WHERE ticket = p_ticket;
+  END IF;`;
+
+/** A waiter leaves without touching the lock's row, which a crowd would keep from the holder. Returns (state, result). */
+export const WITHDRAW = procedure(
+  'stocklock_lock_withdraw_v1',
+  `(p_name VARBINARY(1024), p_ticket VARBINARY(64), p_owns_session BOOLEAN)
+  SQL SECURITY INVOKER
+  BEGIN
+    DECLARE v_state VARCHAR(16);
+    DECLARE v_result LONGBLOB;
+
+    ${throughTurnstile(LEAVE_QUEUE)}
+    IF v_state IS NULL THEN
+      -- It may have a grant whose reply was lost.
+      CALL stocklock_lock_release_v1(p_name, p_ticket, p_owns_session, '[]');
+    ELSE
+      ${DROP_BELLS}
+      SELECT v_state, v_result;
     END IF;
   END`,
 );

@@ -1,7 +1,7 @@
 import { procedure } from '../../db/migrations.ts';
 import { NOW_MICROS, NOW_MS } from '../../db/mysql.ts';
 import { CLAIM_WINDOW_MS, GROUP_BYTES, RESULT_TTL_MS } from '../backend.ts';
-import { hasBell, IS_QUEUED, QUEUE, ROLL_BACK_ON_ERROR, TAKE_BELL } from './fragments.ts';
+import { hasBell, INSERT_WAITER, IS_QUEUED, QUEUE, ROLL_BACK_ON_ERROR, TAKE_BELL } from './fragments.ts';
 
 // It is a job's turn also when the head is of its group, since the holder takes the head's job first.
 const READ_LOCK_AND_HEAD = `
@@ -19,9 +19,7 @@ const TAKE_JOBS = `
     SELECT position, SUM(LENGTH(job)) OVER (ORDER BY position) - LENGTH(job) AS bytes_before
     FROM ${QUEUE} WHERE ${IS_QUEUED} AND job_group = p_group
   ) AS jobs WHERE bytes_before < ${GROUP_BYTES};
-  UPDATE ${QUEUE} SET is_taken = TRUE WHERE ${IS_QUEUED} AND job_group = p_group AND position <= v_last_taken;
-  UPDATE stocklock_locks SET taken_through = COALESCE(v_last_taken, v_position, taken_through)
-    WHERE name = p_name;`;
+  UPDATE ${QUEUE} SET is_taken = TRUE WHERE ${IS_QUEUED} AND job_group = p_group AND position <= v_last_taken;`;
 
 // A process that missed one turn would miss the next, so all of its tickets go at once.
 const IS_HEADS_CLIENT = `${IS_QUEUED} AND SUBSTRING_INDEX(ticket, ':', 1) = SUBSTRING_INDEX(v_head, ':', 1)`;
@@ -41,9 +39,6 @@ const CHOOSE_BELL = `
   END IF;
   IF v_bell IS NULL AND v_is_held AND ${hasBell('v_owner')} THEN SET v_bell = v_owner; END IF;`;
 
-const INSERT_WAITER = `INSERT INTO stocklock_waiters (name, ticket, joined_at_ms, keep_until_ms, job_group, job)
-  VALUES (p_name, p_ticket, v_now, v_now + p_keep_ms, p_group, p_job);`;
-
 /** Joins, or with a null `p_keep_ms` checks. Returns (state, number, text), and after a grant its jobs. */
 export const ENTER = procedure(
   'stocklock_lock_enter_v1',
@@ -51,7 +46,7 @@ export const ENTER = procedure(
     p_keep_ms BIGINT, p_max_queue INT, p_job LONGBLOB)
   SQL SECURITY INVOKER
   entering: BEGIN
-    DECLARE v_now, v_position, v_expires, v_claim_by, v_last_taken BIGINT;
+    DECLARE v_now, v_position, v_expires, v_claim_by, v_last_taken, v_queued BIGINT;
     DECLARE v_owner, v_head, v_bell VARBINARY(64);
     DECLARE v_is_taken, v_is_held, v_is_my_turn, v_has_result BOOLEAN DEFAULT FALSE;
     DECLARE v_result LONGBLOB;
@@ -108,8 +103,10 @@ export const ENTER = procedure(
         COMMIT;
       ELSEIF v_position IS NULL THEN
         -- The span of positions is a cheap upper bound of the queue's length.
-        IF p_max_queue = 0 OR (SELECT MAX(position) - MIN(position) + 1 FROM stocklock_waiters) >= p_max_queue THEN
-          IF (SELECT COUNT(*) FROM ${QUEUE} WHERE ${IS_QUEUED}) >= p_max_queue THEN
+        SELECT IFNULL(MAX(position) - MIN(position) + 1, 0) INTO v_queued FROM stocklock_waiters;
+        IF v_queued >= p_max_queue THEN
+          SELECT COUNT(*) INTO v_queued FROM ${QUEUE} WHERE ${IS_QUEUED};
+          IF v_queued >= p_max_queue THEN
             SELECT 'refused', NULL, NULL;
             LEAVE entering;
           END IF;
@@ -126,46 +123,5 @@ export const ENTER = procedure(
       FROM stocklock_locks WHERE name = p_name AND owner = p_ticket;
     SELECT ticket, job, IFNULL(position < v_position, TRUE)
       FROM ${QUEUE} WHERE name = p_name AND is_taken = TRUE ORDER BY position;
-  END`,
-);
-
-/**
- * The short way for a job under contention: join, block until the group is served, and read the result,
- * in one call of few statements. The first job to arrive after a grant takes that fence's gate and leads;
- * the rest block on the gate. With no result to return, the caller goes on by checking.
- */
-export const FOLLOW = procedure(
-  'stocklock_lock_follow_v1',
-  `(p_name VARBINARY(1024), p_ticket VARBINARY(64), p_group VARBINARY(64),
-    p_keep_ms BIGINT, p_max_queue INT, p_job LONGBLOB)
-  SQL SECURITY INVOKER
-  joining: BEGIN
-    DECLARE v_now BIGINT DEFAULT ${NOW_MS};
-    DECLARE v_bell VARCHAR(64) CHARACTER SET ascii;
-    DECLARE v_is_taken, v_may_be_full BOOLEAN DEFAULT TRUE;
-
-    ${INSERT_WAITER}
-    -- A locking read waits out a grant in progress, which decides the group that this job is in.
-    SELECT IF(is_taken, owner, SHA2(CONCAT(DATABASE(), HEX(p_name), p_group, fence), 224)), is_taken,
-        position - taken_through > p_max_queue
-      INTO v_bell, v_is_taken, v_may_be_full
-      FROM stocklock_locks AS l STRAIGHT_JOIN stocklock_waiters AS w ON w.position = LAST_INSERT_ID()
-      WHERE l.name = p_name LOCK IN SHARE MODE;
-
-    IF v_may_be_full THEN
-      IF (SELECT COUNT(*) FROM ${QUEUE} WHERE ${IS_QUEUED} AND position < LAST_INSERT_ID()) >= p_max_queue THEN
-        DELETE FROM stocklock_waiters WHERE ticket = p_ticket AND is_taken = FALSE;
-        IF ROW_COUNT() = 1 THEN
-          SELECT 'refused', NULL, NULL;
-          LEAVE joining;
-        END IF;
-      END IF;
-    END IF;
-    IF v_bell IS NULL OR NOT v_is_taken AND GET_LOCK(v_bell, 0) THEN
-      SELECT 'waiting', 0, NULL;
-      LEAVE joining;
-    END IF;
-    DO IF(GET_LOCK(v_bell, 1), RELEASE_LOCK(v_bell), 0);
-    SELECT 'served', NULL, result FROM stocklock_results WHERE ticket = p_ticket AND result IS NOT NULL;
   END`,
 );

@@ -1,6 +1,7 @@
 import type { Schema } from '../../db/migrations.ts';
-import { LEAVE, RENEW } from './holding.ts';
-import { ENTER, FOLLOW } from './joining.ts';
+import { FOLLOW } from './following.ts';
+import { RELEASE, RENEW, WITHDRAW } from './holding.ts';
+import { ENTER } from './joining.ts';
 import { REAP, SWEEP } from './sweeping.ts';
 
 // Names are binary, because every collation that both servers have would merge some of them.
@@ -10,7 +11,6 @@ const TABLES = [
     owner VARBINARY(64) NULL,
     fence BIGINT NOT NULL DEFAULT 0,
     expires_at_ms BIGINT NOT NULL DEFAULT 0 COMMENT 'or when it was released',
-    taken_through BIGINT NOT NULL DEFAULT 0 COMMENT 'the last position that a holder took',
     holder BLOB NULL COMMENT 'JSON: host, pid, function, request, remark',
     KEY by_expiry (expires_at_ms)
   ) ENGINE = InnoDB`,
@@ -36,5 +36,5 @@ const TABLES = [
 
 export const lockSchema: Schema = {
   component: 'lock',
-  migrations: [[...TABLES, ...ENTER, ...FOLLOW, ...RENEW, ...SWEEP, ...LEAVE, ...REAP]],
+  migrations: [[...TABLES, ...ENTER, ...FOLLOW, ...RENEW, ...SWEEP, ...RELEASE, ...WITHDRAW, ...REAP]],
 };

@@ -7,6 +7,7 @@ export const IDLE_ROW_MS = 60_000;
 
 const IS_STALE = `expires_at_ms <= v_now - p_age_ms
   AND (owner IS NOT NULL OR expires_at_ms <= v_now - ${IDLE_ROW_MS})`;
+const IS_ABANDONED = 'is_taken = FALSE AND keep_until_ms <= v_now - p_age_ms';
 
 /** Removes leases that expired `p_age_ms` ago or more, abandoned waiters, old results and idle rows. */
 export const SWEEP = procedure(
@@ -42,10 +43,9 @@ export const SWEEP = procedure(
     COMMIT;
     CLOSE stale;
 
-    SET p_waiters = 0;
-    IF EXISTS (SELECT 1 FROM stocklock_waiters WHERE is_taken = FALSE AND keep_until_ms <= v_now - p_age_ms) THEN
-      DELETE FROM stocklock_waiters WHERE is_taken = FALSE AND keep_until_ms <= v_now - p_age_ms
-        ORDER BY position LIMIT p_limit;
+    SELECT COUNT(*) INTO p_waiters FROM stocklock_waiters WHERE ${IS_ABANDONED};
+    IF p_waiters > 0 THEN
+      DELETE FROM stocklock_waiters WHERE ${IS_ABANDONED} ORDER BY position LIMIT p_limit;
       SET p_waiters = ROW_COUNT();
     END IF;
     DELETE FROM stocklock_results WHERE expires_at_ms <= v_now ORDER BY expires_at_ms LIMIT 20000;

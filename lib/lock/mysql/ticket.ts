@@ -1,14 +1,22 @@
+import { msUntil, nowMs } from '../../clock.ts';
 import { literal } from '../../db/mysql.ts';
 import type { Departure, Parcel, Standing, Ticket, TicketRequest } from '../backend.ts';
 import type { Connections, Loan } from './connections.ts';
 
-type Row<State> = [state: State, number: number | null, text: Buffer | null];
-type EnterReply = [[Row<Standing['state']>?], jobs: [ticket: Buffer, job: Buffer, cameEarlier: number][]];
+type EnterReply = [
+  [[state: Standing['state'] | 'following', number: number | null, text: Buffer | null]],
+  jobs: [ticket: Buffer, job: Buffer, cameEarlier: number][],
+];
+type LeaveReply = [[[state: Departure['state'], result?: Buffer]]];
 
 /** With no bell to listen to, a waiter checks at doubling intervals up to this. */
 const MAX_UNRUNG_CHECK_MS = 128;
-/** Following blocks for up to a second, so it suits only waits that are longer. */
-const MIN_FOLLOW_MS = 1500;
+/** The longest that a job blocks at a gate in one call. MySQL 8 takes only whole seconds. */
+const MAX_BLOCK_SECONDS = 2;
+/** Kept back from a ticket's time, for the reply and a withdrawal. */
+const BLOCK_RESERVE_MS = 500;
+/** How often a follower checks once it has too little time left to block. */
+const FOLLOW_POLL_MS = 250;
 
 export class MysqlTicket implements Ticket {
   readonly #connections: Connections;
@@ -16,7 +24,9 @@ export class MysqlTicket implements Ticket {
   readonly #request: TicketRequest;
   readonly #nameAndTicket: string;
   readonly #loan: Loan;
+  readonly #keepUntilMs: number;
   #hasLoan = true;
+  #isFollowing: boolean;
   #closuresBefore?: number;
   #bellAhead?: string;
   #mayHaveBell = false;
@@ -29,6 +39,8 @@ export class MysqlTicket implements Ticket {
     this.#request = request;
     this.#nameAndTicket = `${literal(request.key)}, '${id}'`;
     this.#loan = connections.borrow(request.key, { wantsOwn: request.job !== undefined });
+    this.#keepUntilMs = nowMs() + request.keepMs;
+    this.#isFollowing = this.#loan.isOwn && this.#blockSeconds() > 0;
   }
 
   connect(): Promise<unknown> | undefined {
@@ -36,21 +48,14 @@ export class MysqlTicket implements Ticket {
     return session.isOpen ? undefined : session.open();
   }
 
-  async join(leaseMs: number): Promise<Standing> {
+  join(leaseMs: number): Promise<Standing> {
     const { keepMs, maxQueue, job } = this.#request;
-    const { lane, isOwn } = this.#loan;
-    this.#closuresBefore = lane.session.closures;
-    const joinArguments = `${keepMs}, ${maxQueue}, ${literal(job?.payload)}`;
-    const enter = (): string => this.#enterSql(leaseMs, joinArguments);
-    const follows = isOwn && this.#connections.isContended && keepMs >= MIN_FOLLOW_MS;
-    const sql = follows
-      ? `CALL stocklock_lock_follow_v1(${this.#nameAndTicket}, ${literal(job?.group)}, ${joinArguments})`
-      : enter();
-    return this.#toStanding(await lane.run(sql, { retrySql: enter }));
+    this.#closuresBefore = this.#loan.lane.session.closures;
+    return this.#enter(leaseMs, `${keepMs}, ${maxQueue}, ${literal(job?.payload)}`);
   }
 
-  async check(leaseMs: number): Promise<Standing> {
-    return this.#toStanding(await this.#loan.lane.run(this.#enterSql(leaseMs, 'NULL, NULL, NULL')));
+  check(leaseMs: number): Promise<Standing> {
+    return this.#enter(leaseMs, 'NULL, NULL, NULL');
   }
 
   async wake(): Promise<undefined> {
@@ -65,13 +70,15 @@ export class MysqlTicket implements Ticket {
   }
 
   async leave(results: Parcel[]): Promise<Departure> {
-    const ownsSession = this.#hasLoan && this.#loan.isOwn;
-    const sql = `CALL stocklock_lock_leave_v1(${this.#nameAndTicket}, ${ownsSession}, ${literal(JSON.stringify(results))})`;
-    const reply = this.#loan.lane.run<[[Row<Departure['state']>]]>(sql, { isHolder: this.#isHolder });
+    const whose = `${this.#nameAndTicket}, ${this.#hasLoan && this.#loan.isOwn}`;
+    const sql = this.#isHolder
+      ? `CALL stocklock_lock_release_v1(${whose}, ${literal(JSON.stringify(results))})`
+      : `CALL stocklock_lock_withdraw_v1(${whose})`;
+    const reply = this.#loan.lane.run<LeaveReply>(sql, { isHolder: this.#isHolder });
     this.#mayHaveBell = false;
     // Given back at once, so that this process's next join lines up behind the release.
     if (this.#isHolder) this.close();
-    const [[[state, , result]]] = await reply;
+    const [[[state, result]]] = await reply;
     return state === 'served' ? { state, result: String(result) } : { state };
   }
 
@@ -90,17 +97,27 @@ export class MysqlTicket implements Ticket {
     return this.#loan.lane.session.closures !== this.#closuresBefore;
   }
 
-  #enterSql(leaseMs: number, joinArguments: string): string {
+  async #enter(leaseMs: number, joinArguments: string): Promise<Standing> {
     const { job, holder } = this.#request;
     const terms = `${leaseMs}, ${literal(job?.group)}, ${literal(JSON.stringify(holder))}`;
-    return `CALL stocklock_lock_enter_v1(${this.#nameAndTicket}, ${terms}, ${joinArguments})`;
+    const all = `${this.#nameAndTicket}, ${terms}, ${joinArguments}`;
+    const enter = `CALL stocklock_lock_enter_v1(${all})`;
+    if (!this.#isFollowing) return this.#toStanding(await this.#loan.lane.run(enter));
+    const seconds = this.#blockSeconds();
+    const follow = `CALL stocklock_lock_follow_v1(${all}, ${seconds})`;
+    return this.#toStanding(await this.#loan.lane.run(follow, { retrySql: enter, blocksMs: seconds * 1000 }));
   }
 
-  #toStanding([[row], jobs]: EnterReply): Standing {
-    const [state, number, text] = row ?? ['waiting', 0, null];
+  #blockSeconds(): number {
+    return Math.min(MAX_BLOCK_SECONDS, Math.floor(msUntil(this.#keepUntilMs - BLOCK_RESERVE_MS) / 1000));
+  }
+
+  #toStanding([[[state, number, text]], jobs]: EnterReply): Standing {
+    this.#isFollowing = state === 'following';
     this.#mayHaveBell ||= state === 'waiting' || state === 'granted';
-    if (this.#request.job) this.#connections.isContended = state !== 'granted' || jobs.length > 0;
     switch (state) {
+      case 'following':
+        return { state: 'waiting', checkInMs: this.#blockSeconds() > 0 ? 0 : FOLLOW_POLL_MS };
       case 'granted':
         this.#isHolder = true;
         return {
