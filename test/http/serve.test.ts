@@ -157,7 +157,9 @@ test('a commit whose reply never comes is a 504, whose key then gets the order',
   await until(
     async () =>
       (
-        await sql.query("SELECT 1 FROM information_schema.processlist WHERE info LIKE 'UPDATE JSON_TABLE%'")
+        await sql.query(
+          "SELECT 1 FROM information_schema.processlist WHERE info LIKE 'INSERT INTO stocklock_items%'",
+        )
       )[0].length > 0,
   );
   link.silence('all');

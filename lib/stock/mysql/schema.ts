@@ -99,10 +99,15 @@ const ENTRY = {
 const HOLD = { scope: TEXT, expires_at_ms: 'BIGINT', order_id: TEXT };
 const DOCUMENT = { id: TEXT, document: JSON_TEXT };
 
-const SET_ITEM = Object.keys(ITEM)
-  .slice(1)
-  .map((column) => `item.${column} = given.${column}`)
-  .join(', ');
+// An item whose version has moved would get a NULL one, which the table refuses.
+const UPSERT_ITEMS = `
+  INSERT INTO stocklock_items
+    SELECT p_inventory, ${Object.keys(ITEM).map((column) => `given.${column}`)}
+    FROM ${given('p_items', { ...ITEM, previous_version: 'BIGINT' })}
+    ON DUPLICATE KEY UPDATE version = IF(stocklock_items.version = given.previous_version, given.version, NULL),
+      ${Object.keys(ITEM)
+        .slice(2)
+        .map((column) => `${column} = given.${column}`)};`;
 
 /**
  * Knows no business rule. Returns 1, or 0 after rolling back. It is a procedure because a batch of
@@ -110,28 +115,21 @@ const SET_ITEM = Object.keys(ITEM)
  */
 const COMMIT = procedure(
   'stocklock_commit_v1',
-  `(p_inventory VARBINARY(256), p_not_after_ms BIGINT, p_in_transaction BOOLEAN, p_changed_count INT,
-    p_changed_items ${JSON_TEXT}, p_new_items ${JSON_TEXT}, p_ledger ${JSON_TEXT}, p_orders ${JSON_TEXT},
+  `(p_inventory VARBINARY(256), p_not_after_ms BIGINT, p_in_transaction BOOLEAN, p_item_rows INT,
+    p_items ${JSON_TEXT}, p_ledger ${JSON_TEXT}, p_orders ${JSON_TEXT},
     p_tallies ${JSON_TEXT}, p_added_holds ${JSON_TEXT}, p_removed_holds ${JSON_TEXT}, p_receipts ${JSON_TEXT})
   SQL SECURITY INVOKER
   BEGIN
     DECLARE v_now BIGINT DEFAULT ${NOW_MS};
     DECLARE refused CONDITION FOR SQLSTATE '45000';
-    -- A duplicate key, a lock wait that timed out, or a deadlock.
-    DECLARE EXIT HANDLER FOR refused, 1062, 1205, 1213 BEGIN ROLLBACK; SELECT 0; END;
+    -- A NULL version, a duplicate key, a lock wait that timed out, or a deadlock.
+    DECLARE EXIT HANDLER FOR refused, 1048, 1062, 1205, 1213 BEGIN ROLLBACK; SELECT 0; END;
     DECLARE EXIT HANDLER FOR SQLEXCEPTION BEGIN ROLLBACK; RESIGNAL; END;
 
     IF NOT p_in_transaction THEN START TRANSACTION; END IF;
-    IF p_changed_items IS NOT NULL THEN
-      UPDATE ${given('p_changed_items', { ...ITEM, previous_version: 'BIGINT' })}
-        STRAIGHT_JOIN stocklock_items AS item FORCE INDEX (PRIMARY)
-          ON item.inventory = p_inventory AND item.sku = CAST(given.sku AS BINARY)
-        SET ${SET_ITEM}
-        WHERE item.version = given.previous_version;
-      IF ROW_COUNT() <> p_changed_count THEN SIGNAL refused; END IF;
-    END IF;
-    IF p_new_items IS NOT NULL THEN
-      INSERT INTO stocklock_items SELECT p_inventory, given.* FROM ${given('p_new_items', ITEM)};
+    IF p_items IS NOT NULL THEN
+      ${UPSERT_ITEMS}
+      IF ROW_COUNT() <> p_item_rows THEN SIGNAL refused; END IF;
     END IF;
     IF p_receipts IS NOT NULL THEN
       INSERT INTO stocklock_receipts SELECT p_inventory, id, v_now, document FROM ${given('p_receipts', DOCUMENT)};

@@ -58,12 +58,11 @@ export function commit(
   notAfterMs: number,
   inTransaction: boolean,
 ): string {
-  const changed = changes.items.filter(({ previousVersion }) => previousVersion > 0);
-  const created = changes.items.filter(({ previousVersion }) => previousVersion === 0);
+  // The server counts an inserted row once and an updated one twice.
+  const itemRows = changes.items.reduce((sum, { previousVersion }) => sum + (previousVersion > 0 ? 2 : 1), 0);
   const holdRow = ({ scope, expiresAtMs, orderId }: HoldKey): unknown[] => [scope, expiresAtMs, orderId];
   const tables = [
-    changed.map(({ item, previousVersion }) => [...itemToRow(item), previousVersion]),
-    created.map(({ item }) => itemToRow(item)),
+    changes.items.map(({ item, previousVersion }) => [...itemToRow(item), previousVersion]),
     changes.ledger.map(entryToRow),
     [...changes.newOrders, ...changes.changedOrders].map((order) => [order.id, JSON.stringify(order)]),
     changes.tallies,
@@ -71,7 +70,7 @@ export function commit(
     changes.removedHolds.map(holdRow),
     changes.receipts.map(([key, receipt]) => [key, JSON.stringify(receipt)]),
   ].map((rows) => literal(rows.length > 0 ? JSON.stringify(rows) : undefined));
-  return `CALL stocklock_commit_v1(${literal(inventory)}, ${notAfterMs}, ${inTransaction}, ${changed.length}, ${tables.join(',')})`;
+  return `CALL stocklock_commit_v1(${literal(inventory)}, ${notAfterMs}, ${inTransaction}, ${itemRows}, ${tables.join(',')})`;
 }
 
 export const items = (inventory: string, afterSku: string, limit: number): string => `
