@@ -4,7 +4,7 @@ import { ALL, type Command, type Line, type Outcome, scopeOf } from './model.ts'
 import { decide } from './rules/decide.ts';
 import { isFailure, type Load, type Loaded, StockFailure, type Wanted, wanting } from './store.ts';
 
-const MAX_BACKOFF_MS = 250;
+const MAX_BACKOFF_MS = 2000;
 
 export interface Limits {
   deadlineMs: number;
@@ -35,7 +35,7 @@ export async function settle(load: Load, commands: Command[], limits: Limits): P
         }
         pending = pending.filter((command) => !outcomes.has(command));
       } else {
-        await sleep(Math.random() * Math.min(2 ** ++conflicts, MAX_BACKOFF_MS));
+        await sleep(Math.random() * Math.min(4 ** ++conflicts, MAX_BACKOFF_MS, msUntil(limits.deadlineMs)));
       }
     } catch (error) {
       if (!isFailure(error) && commitsInDoubt === 0 && outcomes.size === 0) throw error;
