@@ -1,9 +1,10 @@
 import { msUntil, nowMs } from '../clock.ts';
+import { currentLease } from './acquire.ts';
 import { GROUP_BYTES, type Parcel } from './backend.ts';
 import { LockBusyError, LockOutcomeUnknownError } from './errors.ts';
 import { HeldLease, type Lease } from './lease.ts';
 import { assertKey, type Terms } from './options.ts';
-import { decodeError, encodeOutcome, type Outcome } from './outcome.ts';
+import { decodeError, encodeOutcome, type Outcome, serveGroup } from './outcome.ts';
 import { type Granted, Waiter } from './waiter.ts';
 
 /** A job's result, with how it came about. */
@@ -13,10 +14,10 @@ export interface Answer {
   waitedMs: number;
 }
 
-/** The caller holds the lock: it must serve `jobs` and pass one entry for each to `finish`. */
+/** The caller holds the lock: it must call `serve`, and pass what that returns to `finish`. */
 export interface Lead {
   lease: Lease;
-  jobs: unknown[];
+  serve(work: (jobs: never[]) => unknown): Promise<unknown[]>;
   finish(entries: unknown[]): Promise<Answer>;
 }
 
@@ -75,7 +76,10 @@ export class Combiner {
     try {
       const turn = await waiter.turn();
       if (turn.state === 'granted') {
-        await lead(key, turn, members, takeFrom(line), waiter.jobMayHaveRun);
+        await lead(key, turn, members, takeFrom(line), {
+          idempotent: this.#idempotent,
+          isRerun: waiter.jobMayHaveRun,
+        });
       } else {
         answerAll(key, members, JSON.parse(turn.result), waiter.jobMayHaveRun);
       }
@@ -99,7 +103,7 @@ function lead(
   granted: Granted,
   members: Member[],
   latecomers: Member[],
-  isRerun: boolean,
+  { idempotent, isRerun }: { idempotent: boolean; isRerun: boolean },
 ): Promise<unknown> {
   const [leader, ...followers] = members as [Member, ...Member[]];
   const grantedAtMs = nowMs();
@@ -109,6 +113,12 @@ function lead(
   const late = parseJobs(payloadOf(latecomers));
   const taken = granted.jobs.map(([ticketId, payload]) => ({ ticketId, jobs: parseJobs(payload) }));
   const batches = [...taken.map(({ jobs }) => jobs).toSpliced(granted.earlierJobs ?? 0, 0, own), late];
+  const serve: Lead['serve'] = (work) =>
+    serveGroup(
+      batches.flat() as never[],
+      (jobs) => currentLease.run(lease, work, jobs),
+      () => idempotent && !lease.signal.aborted,
+    );
 
   return new Promise((done) => {
     let lastCall: NodeJS.Timeout | undefined;
@@ -135,7 +145,7 @@ function lead(
       await released;
       return toAnswer(key, leader, ofLeader, isRerun);
     };
-    leader.resolve({ lease, jobs: batches.flat(), finish });
+    leader.resolve({ lease, serve, finish });
   });
 }
 

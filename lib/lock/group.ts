@@ -1,10 +1,9 @@
 import { createHash } from 'node:crypto';
 import * as v from 'valibot';
-import { currentLease } from './acquire.ts';
 import { Combiner } from './combiner.ts';
 import type { Lease } from './lease.ts';
 import { assertOptions, type Call, callEntries, type Policy, policyEntries, termsFor } from './options.ts';
-import { type Serve, serveGroup } from './outcome.ts';
+import type { Serve } from './outcome.ts';
 
 export interface GroupIdentity {
   /**
@@ -36,12 +35,7 @@ export function grouped<Job, Result>(
     assertOptions(callOptions, call);
     const turn = await combiner.join(key, job, termsFor(options, call));
     if (!('lease' in turn)) return turn.value as Result;
-    const mayRetry = (): boolean => options.idempotent === true && !turn.lease.signal.aborted;
-    const entries = await serveGroup(
-      turn.jobs as Job[],
-      (jobs) => currentLease.run(turn.lease, serve, jobs, turn.lease),
-      mayRetry,
-    );
+    const entries = await turn.serve((jobs) => serve(jobs, turn.lease));
     return (await turn.finish(entries)).value as Result;
   };
 }

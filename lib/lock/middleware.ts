@@ -6,7 +6,7 @@ import type { Answer, Combiner, Lead } from './combiner.ts';
 import { combinerFor, type GroupIdentity, identityEntries } from './group.ts';
 import type { Lease } from './lease.ts';
 import { assertOptions, type Policy, policyEntries, type Terms, termsFor } from './options.ts';
-import { type Serve, serveGroup } from './outcome.ts';
+import type { Serve } from './outcome.ts';
 
 export type LockContext = Context & { lock: Lease };
 type PerEvent<Event, Value> = Value | ((event: Event, context: Context) => Value);
@@ -82,9 +82,11 @@ export function lock<Event>(options: LockOptions<Event>): Middleware<Event> {
   };
 }
 
+const LEAD = Symbol('lead');
+const leadIn = (context: LockContext): Lead => Reflect.get(context, LEAD);
+
 /** Answers early when another holder served this request; else lets the handler serve the whole group. */
 function groupLock<Event, Job>(options: GroupedOptions<Event, Job>, combiner: Combiner): Middleware<Event> {
-  const leads = new WeakMap<Request<Event>, Lead>();
   const resultOf = ({ value, ...served }: Answer, event: Event): unknown => {
     options.group.onServed?.(served, event);
     return value;
@@ -95,20 +97,17 @@ function groupLock<Event, Job>(options: GroupedOptions<Event, Job>, combiner: Co
       const job = options.group.job(request.event, request.context);
       const turn = await combiner.join(valueFor(options.key, request), job, termsOf(options, request));
       if ('lease' in turn) {
-        leads.set(request, turn);
-        request.context = Object.assign({ ...request.context, lock: turn.lease }, { [JOBS]: turn.jobs });
+        request.context = Object.assign({ ...request.context, lock: turn.lease }, { [LEAD]: turn });
       } else {
         request.earlyResponse = resultOf(turn, request.event);
       }
     },
     async after(request) {
-      const answer = await (leads.get(request) as Lead).finish(request.response as unknown[]);
+      const answer = await leadIn(request.context).finish(request.response as unknown[]);
       request.response = resultOf(answer, request.event);
     },
   };
 }
-
-const JOBS = Symbol('jobs');
 
 /**
  * Puts the lock and the handler in a middy chain of their own. The outer chain sees an ordinary return or
@@ -128,20 +127,17 @@ export function locked(
 ): Handler<unknown, unknown> {
   assertOptions(lockedOptions, options);
   const inner = middy({ timeoutEarlyInMillis: 0 });
-  // middy awaits only native promises, and a query builder's thenable must not outlive the lock.
-  const run = async (input: unknown, context: LockContext): Promise<never> =>
-    currentLease.run(context.lock, work, input as never, context) as never;
-
-  if (!options.group) {
+  if (options.group) {
+    inner
+      .use(groupLock(options, combinerFor(options.group, work)))
+      .handler((_, context) => leadIn(context).serve((jobs) => work(jobs as never, context)));
+  } else {
     const { group: _, ...plain } = options;
-    inner.use(lock({ ...plain, timeoutEarlyInMillis: 0 })).handler(run);
-    return inner;
+    // Async, because middy awaits only native promises, and a query builder's thenable must not outlive the lock.
+    inner
+      .use(lock({ ...plain, timeoutEarlyInMillis: 0 }))
+      .handler(async (event, context) => currentLease.run(context.lock, work, event as never, context));
   }
-  const { idempotent = false } = options.group;
-  inner.use(groupLock(options, combinerFor(options.group, work))).handler((_, context) => {
-    const mayRetry = (): boolean => idempotent && !context.lock.signal.aborted;
-    return serveGroup(Reflect.get(context, JOBS), (jobs) => run(jobs, context), mayRetry);
-  });
   return inner;
 }
 

@@ -18,7 +18,7 @@ type Entries<Result> = readonly (Result | Error | PromiseLike<Result | Error>)[]
  */
 export async function serveGroup<Job>(
   jobs: Job[],
-  serve: (jobs: Job[]) => Entries<unknown> | Promise<Entries<unknown>>,
+  serve: (jobs: Job[]) => unknown,
   mayRetry: () => boolean,
 ): Promise<unknown[]> {
   try {
