@@ -5,7 +5,7 @@ import { Session } from '../db/mysql.ts';
 import { mysqlLocks } from '../lock/mysql/index.ts';
 import { lockSchema } from '../lock/mysql/schema.ts';
 import { stockSchema } from '../stock/mysql/schema.ts';
-import { repeatable } from '../stock/mysql/sessions.ts';
+import { leaveReadOnlyServer, repeatable } from '../stock/mysql/sessions.ts';
 import { mysqlStore } from '../stock/mysql/store.ts';
 import { type Condition, type Database, identityOf } from './database.ts';
 import type { DatabaseUrl, Settings } from './settings.ts';
@@ -32,10 +32,7 @@ export function openMysql(url: DatabaseUrl, settings: Settings): Database {
 
   async function condition(): Promise<Condition> {
     const [[isReadOnly]] = await healthSession.query<[[number]]>('SELECT @@read_only + 0');
-    if (isReadOnly) {
-      healthSession.close();
-      throw new Error('The MySQL server is read-only');
-    }
+    if (isReadOnly) leaveReadOnlyServer(healthSession);
     for (const schema of schemas) if (!(await isCurrent(healthSession, schema))) return 'schema-behind';
     return 'ok';
   }

@@ -62,6 +62,12 @@ export async function committing<Result>(session: Session, sql: string): Promise
   });
 }
 
+/** After a failover, old connections still reach the demoted server, whose data is stale. */
+export function leaveReadOnlyServer(session: Session): never {
+  session.close();
+  throw new Error('The MySQL server is read-only');
+}
+
 /** The SQL states for bad data and bad syntax. */
 const isBug = (error: unknown): boolean =>
   /^2[123]/.test(Reflect.get(Object(error), 'sqlState') ?? '') || errorNumber(error) === 1064;

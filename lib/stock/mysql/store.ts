@@ -9,7 +9,7 @@ import {
   type Snapshot,
   type StockStore,
 } from '../store.ts';
-import { committing, repeatable, Sessions } from './sessions.ts';
+import { committing, leaveReadOnlyServer, repeatable, Sessions } from './sessions.ts';
 import * as sql from './sql.ts';
 
 type LoadedRow = [kind: sql.LoadedKind, key: Buffer, value: Buffer];
@@ -131,10 +131,4 @@ function toSnapshot(rows: LoadedRow[], session: Session): Snapshot {
     forCustomers: expiries['customer-expiry'] === EXPIRY_PAGE,
   };
   return { ...snapshot, moreExpired };
-}
-
-/** After a failover, old connections still reach the demoted server, whose data is stale. */
-function leaveReadOnlyServer(session: Session): never {
-  session.close();
-  throw new Error('The MySQL server is read-only');
 }
