@@ -13,7 +13,7 @@ import {
 import { openService, type Service } from '../lib/service/service.ts';
 import { type Env, readSettings } from '../lib/service/settings.ts';
 import { ROOT } from '../scripts/bundle.ts';
-import { offlineProgram } from '../scripts/offline.ts';
+import { offlineProgram, probeHost } from '../scripts/offline.ts';
 import { KEYS } from './client.ts';
 
 export interface Instance {
@@ -81,8 +81,7 @@ export class Lab {
         ? [join(import.meta.dirname, 'contenders/host.ts'), contender]
         : [cli, 'serve', '--host', LOOPBACK],
       env: { ...KEYS, ...env, PORT: String(port) },
-      probe: () =>
-        fetch(`http://${LOOPBACK}:${port}/openapi.json`).then((response) => response.arrayBuffer()),
+      probe: () => probeHost(port),
     });
   }
 

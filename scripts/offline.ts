@@ -1,5 +1,6 @@
 import { join } from 'node:path';
 import { LOOPBACK } from '../lib/cli/ports.ts';
+import { routes } from '../lib/http/routes.ts';
 import type { Program } from '../lib/local/process.ts';
 import type { Env } from '../lib/service/settings.ts';
 import { ROOT } from './bundle.ts';
@@ -12,6 +13,13 @@ export const NO_AWS = {
   AWS_SECRET_ACCESS_KEY: 'local',
   AWS_EC2_METADATA_DISABLED: 'true',
 };
+
+/** Rejects until a function has started and answers, which needs neither a key nor a database. */
+export async function probeHost(port: number): Promise<void> {
+  const response = await fetch(`http://${LOOPBACK}:${port}${routes.openApi.path}`);
+  const body = await response.text();
+  if (!response.ok) throw new Error(`${response.status} ${body}`);
+}
 
 export const offlineProgram = (env: Env, port: number, lambdaPort: number, args: string[] = []): Program => ({
   command: process.execPath,
@@ -26,5 +34,5 @@ export const offlineProgram = (env: Env, port: number, lambdaPort: number, args:
   ],
   env: { ...env, ...NO_AWS, AWS_PROFILE: undefined, AWS_ENDPOINT_URL: `http://${LOOPBACK}:${lambdaPort}` },
   cwd: ROOT,
-  probe: () => fetch(`http://${LOOPBACK}:${port}/openapi.json`).then((response) => response.arrayBuffer()),
+  probe: () => probeHost(port),
 });

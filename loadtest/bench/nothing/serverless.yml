@@ -9,3 +9,4 @@ functions:
     handler: handler.handler
     events:
       - httpApi: POST /deduct-stock
+      - httpApi: GET /openapi.json
