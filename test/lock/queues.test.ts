@@ -118,13 +118,14 @@ for (const [name, { url }] of Object.entries(SERVERS)) {
         'ours',
       ).catch((error) => error);
       await untilQueued(backend, key, 2);
+      const queuedAtMs = Date.now();
       // Any job of the first group may lead it, so ours hears nothing until the child does.
       await until(() => link.openConnections >= 2);
       link.silence('all');
       await gate.release();
       assert.deepEqual((await child.event('holding')).jobs, ['theirs', 'ours']);
       link.silence('none');
-      return { child, ending, ranHere };
+      return { child, ending, ranHere, queuedAtMs };
     }
 
     test('a job taken by a holder that stalls is outcome-unknown, not busy, and is not run again', async () => {
@@ -148,9 +149,8 @@ for (const [name, { url }] of Object.entries(SERVERS)) {
     });
 
     test('a job that was taken in time gets its real result after its wait limit', async () => {
-      const { child, ending } = await takenByChild({ waitMs: 1500 });
-      const takenAtMs = Date.now();
-      await until(() => Date.now() > takenAtMs + 1600);
+      const { child, ending, queuedAtMs } = await takenByChild({ waitMs: 4000 });
+      await until(() => Date.now() > queuedAtMs + 4100);
       child.goOn();
       assert.equal(await ending, 'ours by the child');
     });

@@ -5,6 +5,7 @@ import { nowMs } from '../../lib/clock.ts';
 import { acquire } from '../../lib/lock/index.ts';
 import { lockSchema } from '../../lib/lock/mysql/schema.ts';
 import { audit } from '../../lib/stock/audit.ts';
+import { HeadStarts } from '../../lib/stock/head-start.ts';
 import { lockKey } from '../../lib/stock/locks.ts';
 import { stockSchema } from '../../lib/stock/mysql/schema.ts';
 import { Reader } from '../../lib/stock/reads.ts';
@@ -253,6 +254,19 @@ test('a lone order that loaded ahead of the lock still sees what was committed w
   await gate.release();
   assert.equal((await waiting).value.lines[0].remaining, 49);
   assert.deepEqual(await problems(1), []);
+});
+
+test('only an instance that was alone a moment ago loads ahead of the lock', async () => {
+  const headStarts = new HeadStarts(services[0].store.load);
+  const loadsAhead = () => headStarts.begin(orderCommand(unique())) !== undefined;
+  headStarts.learn(1);
+  assert.deepEqual([loadsAhead(), loadsAhead()], [true, false]);
+  headStarts.learn(2);
+  assert.equal(loadsAhead(), false);
+  headStarts.learn(1);
+  const aloneAtMs = nowMs();
+  await until(() => nowMs() > aloneAtMs + 1000);
+  assert.equal(loadsAhead(), false);
 });
 
 test("two stages that share a Redis never commit each other's orders", async () => {
