@@ -1,8 +1,8 @@
-import { randomBytes } from 'node:crypto';
+import { randomBytes, randomInt } from 'node:crypto';
 import { existsSync } from 'node:fs';
 import { mkdir, realpath, rename, rm, writeFile } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
-import getPort from 'get-port';
+import getPort, { portNumbers } from 'get-port';
 import { Redis } from 'ioredis';
 import { createConnection } from 'mysql2/promise';
 import { serverBinaries } from './binaries.ts';
@@ -22,7 +22,10 @@ export interface ServerOptions {
 const HOST = '127.0.0.1';
 const AS_ROOT = process.getuid?.() === 0 ? ['--user=root'] : [];
 
-export const freePort = (): Promise<number> => getPort({ host: HOST });
+/** Below the range that systems hand out by themselves, so that it stays free while its server starts or restarts. */
+export const freePort = (): Promise<number> =>
+  getPort({ host: HOST, port: portNumbers(randomInt(11_000, 32_000), 32_767) });
+
 const newPassword = (): string => randomBytes(16).toString('hex');
 
 /** A private MySQL or MariaDB server that keeps its data in `folder` and syncs every commit. */
