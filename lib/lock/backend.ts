@@ -23,6 +23,8 @@ export interface TicketRequest {
   keepMs: number;
   /** The ticket is refused rather than queued behind this many waiters. */
   maxQueue: number;
+  /** Its caller may give up at any moment, so none of its calls should block. */
+  isAbortable?: boolean;
   /** Work that a holder with the same `group`, a short hex string, may take. */
   job?: { group: string; payload: string };
 }

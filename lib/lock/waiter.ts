@@ -68,7 +68,7 @@ export class Waiter {
   }
 
   #newTicket(): Ticket {
-    const { backend, holder, maxQueue, waitUntilMs } = this.#terms;
+    const { backend, holder, maxQueue, waitUntilMs, signal } = this.#terms;
     const waitMs = msUntil(waitUntilMs);
     this.#isTaken = false;
     this.#waitUntilMs = waitUntilMs;
@@ -77,6 +77,7 @@ export class Waiter {
       holder,
       keepMs: waitMs + GRACE_MS,
       maxQueue: waitMs === 0 ? 0 : maxQueue,
+      isAbortable: signal !== undefined,
       job: this.#job,
     });
   }

@@ -4,8 +4,25 @@
 export const ROLL_BACK_ON_ERROR = 'DECLARE EXIT HANDLER FOR SQLEXCEPTION BEGIN ROLLBACK; RESIGNAL; END;';
 export const IS_QUEUED = 'name = p_name AND is_taken = FALSE AND keep_until_ms > v_now';
 export const QUEUE = 'stocklock_waiters FORCE INDEX (queue)';
-export const INSERT_WAITER = `INSERT INTO stocklock_waiters (name, ticket, joined_at_ms, keep_until_ms, job_group, job)
-  VALUES (p_name, p_ticket, v_now, v_now + p_keep_ms, p_group, p_job);`;
+
+// Positions only grow, so the distance from the lowest that this session has seen bounds the queue's length.
+const MAY_BE_FULL = 'LAST_INSERT_ID() >= IFNULL(@stocklock_lowest_position, 0) + p_max_queue';
+
+/** Adds the ticket, or sets `v_is_refused`. It counts only joins that have committed, so a few more can slip in. */
+export const JOIN_QUEUE = `
+  INSERT INTO stocklock_waiters (name, ticket, joined_at_ms, keep_until_ms, job_group, job)
+    VALUES (p_name, p_ticket, v_now, v_now + p_keep_ms, p_group, p_job);
+  IF ${MAY_BE_FULL} THEN
+    SELECT MIN(position) INTO @stocklock_lowest_position FROM stocklock_waiters;
+    IF ${MAY_BE_FULL} THEN
+      SELECT COUNT(*) >= p_max_queue INTO v_is_refused
+        FROM ${QUEUE} WHERE ${IS_QUEUED} AND position < LAST_INSERT_ID();
+      IF v_is_refused THEN
+        DELETE FROM stocklock_waiters WHERE ticket = p_ticket AND is_taken = FALSE;
+        SET v_is_refused = ROW_COUNT() = 1;
+      END IF;
+    END IF;
+  END IF;`;
 
 /*
  * The tables decide who holds a lock. GET_LOCK is only a doorbell: a ticket that others may wait behind

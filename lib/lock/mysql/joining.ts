@@ -1,7 +1,7 @@
 import { procedure } from '../../db/migrations.ts';
 import { NOW_MICROS, NOW_MS } from '../../db/mysql.ts';
 import { CLAIM_WINDOW_MS, GROUP_BYTES, RESULT_TTL_MS } from '../backend.ts';
-import { hasBell, INSERT_WAITER, IS_QUEUED, QUEUE, ROLL_BACK_ON_ERROR, TAKE_BELL } from './fragments.ts';
+import { hasBell, IS_QUEUED, JOIN_QUEUE, QUEUE, ROLL_BACK_ON_ERROR, TAKE_BELL } from './fragments.ts';
 
 // It is a job's turn also when the head is of its group, since the holder takes the head's job first.
 const READ_LOCK_AND_HEAD = `
@@ -29,10 +29,17 @@ const SKIP_HEAD = `
   DELETE FROM stocklock_waiters WHERE ${IS_HEADS_CLIENT};
   UPDATE stocklock_locks SET owner = NULL, holder = NULL, expires_at_ms = v_now WHERE name = p_name;`;
 
-/** A waiter listens to whoever is just before it. Jobs are served together, so they take no bell to wait. */
+/**
+ * A waiter listens to whoever is just before it, and a job to whoever is before the first of its group.
+ * Jobs are served together, so they take no bell to wait.
+ */
 const CHOOSE_BELL = `
   IF p_group IS NULL THEN ${TAKE_BELL} END IF;
   IF NOT v_is_taken AND NOT v_is_my_turn THEN
+    IF p_group IS NOT NULL THEN
+      SELECT position INTO v_position FROM ${QUEUE}
+        WHERE ${IS_QUEUED} AND job_group = p_group ORDER BY position LIMIT 1;
+    END IF;
     SELECT ticket INTO v_bell FROM ${QUEUE}
       WHERE ${IS_QUEUED} AND position < v_position AND ${hasBell('ticket')}
       ORDER BY position DESC LIMIT 1;
@@ -46,9 +53,9 @@ export const ENTER = procedure(
     p_keep_ms BIGINT, p_max_queue INT, p_job LONGBLOB)
   SQL SECURITY INVOKER
   entering: BEGIN
-    DECLARE v_now, v_position, v_expires, v_claim_by, v_last_taken, v_queued BIGINT;
+    DECLARE v_now, v_position, v_expires, v_claim_by, v_last_taken BIGINT;
     DECLARE v_owner, v_head, v_bell VARBINARY(64);
-    DECLARE v_is_taken, v_is_held, v_is_my_turn, v_has_result BOOLEAN DEFAULT FALSE;
+    DECLARE v_is_taken, v_is_held, v_is_my_turn, v_has_result, v_is_refused BOOLEAN DEFAULT FALSE;
     DECLARE v_result LONGBLOB;
     ${ROLL_BACK_ON_ERROR}
 
@@ -102,16 +109,11 @@ export const ENTER = procedure(
         END IF;
         COMMIT;
       ELSEIF v_position IS NULL THEN
-        -- The span of positions is a cheap upper bound of the queue's length.
-        SELECT IFNULL(MAX(position) - MIN(position) + 1, 0) INTO v_queued FROM stocklock_waiters;
-        IF v_queued >= p_max_queue THEN
-          SELECT COUNT(*) INTO v_queued FROM ${QUEUE} WHERE ${IS_QUEUED};
-          IF v_queued >= p_max_queue THEN
-            SELECT 'refused', NULL, NULL;
-            LEAVE entering;
-          END IF;
+        IF p_max_queue > 0 THEN ${JOIN_QUEUE} END IF;
+        IF p_max_queue = 0 OR v_is_refused THEN
+          SELECT 'refused', NULL, NULL;
+          LEAVE entering;
         END IF;
-        ${INSERT_WAITER}
       ELSE
         ${CHOOSE_BELL}
         SELECT 'waiting', IF(v_is_held, v_expires, v_claim_by) - v_now, v_bell;

@@ -4,7 +4,7 @@ import type { Departure, Parcel, Standing, Ticket, TicketRequest } from '../back
 import type { Connections, Loan } from './connections.ts';
 
 type EnterReply = [
-  [[state: Standing['state'] | 'following', number: number | null, text: Buffer | null]],
+  [[state: Standing['state'] | 'following' | 'leading', number: number | null, text: Buffer | null]],
   jobs: [ticket: Buffer, job: Buffer, cameEarlier: number][],
 ];
 type LeaveReply = [[[state: Departure['state'], result?: Buffer]]];
@@ -40,7 +40,7 @@ export class MysqlTicket implements Ticket {
     this.#nameAndTicket = `${literal(request.key)}, '${id}'`;
     this.#loan = connections.borrow(request.key, { wantsOwn: request.job !== undefined });
     this.#keepUntilMs = nowMs() + request.keepMs;
-    this.#isFollowing = this.#loan.isOwn && this.#blockSeconds() > 0;
+    this.#isFollowing = this.#loan.isOwn && !request.isAbortable && this.#blockSeconds() > 0;
   }
 
   connect(): Promise<unknown> | undefined {
@@ -114,10 +114,14 @@ export class MysqlTicket implements Ticket {
 
   #toStanding([[[state, number, text]], jobs]: EnterReply): Standing {
     this.#isFollowing = state === 'following';
-    this.#mayHaveBell ||= state === 'waiting' || state === 'granted';
+    // A job that was refused while it held a gate still has the gate.
+    this.#mayHaveBell ||=
+      ['waiting', 'granted', 'leading'].includes(state) || (state === 'refused' && this.#loan.isOwn);
     switch (state) {
       case 'following':
         return { state: 'waiting', checkInMs: this.#blockSeconds() > 0 ? 0 : FOLLOW_POLL_MS };
+      case 'leading':
+        return { state: 'waiting', checkInMs: 0 };
       case 'granted':
         this.#isHolder = true;
         return {
