@@ -5,6 +5,10 @@ export const ROLL_BACK_ON_ERROR = 'DECLARE EXIT HANDLER FOR SQLEXCEPTION BEGIN R
 export const IS_QUEUED = 'name = p_name AND is_taken = FALSE AND keep_until_ms > v_now';
 export const QUEUE = 'stocklock_waiters FORCE INDEX (queue)';
 
+/** `ROW_COUNT()` is then 1 only if no holder has the ticket's job. */
+export const LEAVE_UNLESS_TAKEN =
+  'DELETE FROM stocklock_waiters WHERE ticket = p_ticket AND is_taken = FALSE;';
+
 // Positions only grow, so the distance from the lowest that this session has seen bounds the queue's length.
 const MAY_BE_FULL = 'LAST_INSERT_ID() >= IFNULL(@stocklock_lowest_position, 0) + p_max_queue';
 
@@ -18,7 +22,7 @@ export const JOIN_QUEUE = `
       SELECT COUNT(*) >= p_max_queue INTO v_is_refused
         FROM ${QUEUE} WHERE ${IS_QUEUED} AND position < LAST_INSERT_ID();
       IF v_is_refused THEN
-        DELETE FROM stocklock_waiters WHERE ticket = p_ticket AND is_taken = FALSE;
+        ${LEAVE_UNLESS_TAKEN}
         SET v_is_refused = ROW_COUNT() = 1;
       END IF;
     END IF;

@@ -1,7 +1,7 @@
 import { procedure } from '../../db/migrations.ts';
 import { NOW_MS } from '../../db/mysql.ts';
 import { RESULT_TTL_MS } from '../backend.ts';
-import { bell, ROLL_BACK_ON_ERROR, throughTurnstile } from './fragments.ts';
+import { bell, LEAVE_UNLESS_TAKEN, ROLL_BACK_ON_ERROR, throughTurnstile } from './fragments.ts';
 import { IDLE_ROW_MS } from './sweeping.ts';
 
 /** Returns 1 if the lease was live. It does not count changed rows, which depends on a client flag. */
@@ -58,7 +58,7 @@ export const RELEASE = procedure(
 );
 
 const LEAVE_QUEUE = `
-  DELETE FROM stocklock_waiters WHERE ticket = p_ticket AND is_taken = FALSE;
+  ${LEAVE_UNLESS_TAKEN}
   IF ROW_COUNT() = 1 THEN
     SET v_state = 'withdrawn';
   ELSE

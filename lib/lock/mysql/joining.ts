@@ -1,7 +1,15 @@
 import { procedure } from '../../db/migrations.ts';
 import { NOW_MICROS, NOW_MS } from '../../db/mysql.ts';
 import { CLAIM_WINDOW_MS, GROUP_BYTES, RESULT_TTL_MS } from '../backend.ts';
-import { hasBell, IS_QUEUED, JOIN_QUEUE, QUEUE, ROLL_BACK_ON_ERROR, TAKE_BELL } from './fragments.ts';
+import {
+  hasBell,
+  IS_QUEUED,
+  JOIN_QUEUE,
+  LEAVE_UNLESS_TAKEN,
+  QUEUE,
+  ROLL_BACK_ON_ERROR,
+  TAKE_BELL,
+} from './fragments.ts';
 
 // It is a job's turn also when the head is of its group, since the holder takes the head's job first.
 const READ_LOCK_AND_HEAD = `
@@ -86,7 +94,7 @@ export const ENTER = procedure(
         INSERT INTO stocklock_locks (name) VALUES (p_name) ON DUPLICATE KEY UPDATE fence = fence;
         ${READ_LOCK_AND_HEAD}
         IF NOT v_is_held AND IF(v_head IS NULL, v_position IS NULL, v_is_my_turn) THEN
-          DELETE FROM stocklock_waiters WHERE ticket = p_ticket AND is_taken = FALSE;
+          ${LEAVE_UNLESS_TAKEN}
           IF v_position IS NOT NULL AND ROW_COUNT() = 0 THEN
             -- Another holder took this job since the plain reads.
             ROLLBACK;
@@ -103,7 +111,7 @@ export const ENTER = procedure(
           LEAVE deciding;
         ELSEIF NOT v_is_held AND v_head IS NULL THEN
           -- The ticket has outstayed its own time.
-          DELETE FROM stocklock_waiters WHERE ticket = p_ticket AND is_taken = FALSE;
+          ${LEAVE_UNLESS_TAKEN}
         ELSEIF NOT v_is_held AND v_claim_by <= v_now THEN
           ${SKIP_HEAD}
         END IF;
