@@ -11,8 +11,8 @@ const SLACK_MS = 1;
 export type HeadStart = (commands: Command[], lockWaitMs: number) => Load;
 
 /**
- * While an inventory is quiet, a command's load is sent together with its request for the lock, which
- * saves a round trip. Should it be stale after all, the commit's guard refuses it like any other.
+ * An instance that was alone a moment ago sends its next load together with its request for the lock,
+ * which saves a round trip. Should it be stale after all, the commit's guard refuses it.
  */
 export class HeadStarts {
   readonly #load: Load;
