@@ -1,8 +1,9 @@
 service: stocklock
 
 plugins:
+  # It bundles the functions, and gives each the routes that lib/http/routes.ts assigns to it.
+  - ./scripts/plugin.ts
   - serverless-offline
-  - ./scripts/offline-plugin.ts
 
 provider:
   name: aws
@@ -46,54 +47,31 @@ package:
 # The concurrency limits are the connection budget; see docs/aws.md before raising them.
 functions:
   deduct-stock:
-    handler: dist/lambda/deduct-stock/index.handler
-    package: { patterns: [dist/lambda/deduct-stock/**] }
+    handler: functions/deduct-stock.handler
     reservedConcurrency: 200
-    events:
-      - httpApi: POST /deduct-stock
 
   holds:
-    handler: dist/lambda/holds/index.handler
-    package: { patterns: [dist/lambda/holds/**] }
+    handler: functions/holds.handler
     reservedConcurrency: 100
-    events:
-      - httpApi: POST /holds
 
   orders:
-    handler: dist/lambda/orders/index.handler
-    package: { patterns: [dist/lambda/orders/**] }
+    handler: functions/orders.handler
     reservedConcurrency: 50
-    events:
-      - httpApi: GET /orders/{id}
-      - httpApi: POST /orders/{id}/confirm
-      - httpApi: POST /orders/{id}/cancel
-      - httpApi: POST /orders/{id}/returns
 
   items:
-    handler: dist/lambda/items/index.handler
-    package: { patterns: [dist/lambda/items/**] }
+    handler: functions/items.handler
+    reservedConcurrency: 10
+
+  reads:
+    handler: functions/reads.handler
     reservedConcurrency: 30
-    events:
-      - httpApi: GET /items
-      - httpApi: GET /items/{sku}
-      - httpApi: PUT /items/{sku}
-      - httpApi: PATCH /items/{sku}
-      - httpApi: POST /items/{sku}/adjustments
-      - httpApi: GET /items/{sku}/ledger
 
   status:
-    handler: dist/lambda/status/index.handler
-    package: { patterns: [dist/lambda/status/**] }
+    handler: functions/status.handler
     reservedConcurrency: 5
-    events:
-      - httpApi: GET /locks
-      - httpApi: GET /health
-      - httpApi: GET /openapi.json
-      - httpApi: "*"
 
   reap:
-    handler: dist/lambda/reap/index.handler
-    package: { patterns: [dist/lambda/reap/**] }
+    handler: functions/reap.handler
     reservedConcurrency: 2
     timeout: 55
     # The next run is a minute away.
@@ -102,8 +80,7 @@ functions:
       - schedule: rate(1 minute)
 
   migrate:
-    handler: dist/lambda/migrate/index.handler
-    package: { patterns: [dist/lambda/migrate/**] }
+    handler: functions/migrate.handler
     reservedConcurrency: 1
     timeout: 300
 

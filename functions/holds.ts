@@ -1,13 +1,20 @@
-import { v7 as uuidv7 } from 'uuid';
-import type { Api, Endpoint } from '../lib/http/api.ts';
-import { writeEndpoint } from '../lib/http/endpoint.ts';
-import { routes } from '../lib/http/routes.ts';
+import middy from '@middy/core';
+import { onLambda } from '../lib/hosts/lambda.ts';
+import {
+  ANSWER_IN_TIME,
+  authorize,
+  connect,
+  observe,
+  respond,
+  route,
+  routesOf,
+  validate,
+} from '../lib/http/chain.ts';
+import { locked } from '../lib/lock/index.ts';
 
-export default (api: Api): Endpoint[] => [
-  writeEndpoint(api, routes.holdStock, ({ body: { ttlSeconds, ...order } }) => ({
-    type: 'order',
-    orderId: uuidv7(),
-    holdSeconds: ttlSeconds,
-    ...order,
-  })),
-];
+/** POST /holds, in the same queue as POST /deduct-stock. */
+export const handler = onLambda(({ stock, keys, ...api }) =>
+  middy(ANSWER_IN_TIME)
+    .use([observe(api), respond(), route(routesOf('holds')), authorize(keys), validate(), connect(stock)])
+    .handler(locked(stock.queue, stock.settle)),
+);

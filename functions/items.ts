@@ -1,45 +1,20 @@
-import type { Api, Endpoint } from '../lib/http/api.ts';
-import { endpoint, writeEndpoint } from '../lib/http/endpoint.ts';
-import { routes } from '../lib/http/routes.ts';
-import { Reader } from '../lib/stock/reads.ts';
-import { unknownItem } from '../lib/stock/rules/items.ts';
-import { entryView, itemView } from '../lib/stock/views.ts';
+import middy from '@middy/core';
+import { onLambda } from '../lib/hosts/lambda.ts';
+import {
+  ANSWER_IN_TIME,
+  authorize,
+  connect,
+  observe,
+  respond,
+  route,
+  routesOf,
+  validate,
+} from '../lib/http/chain.ts';
+import { locked } from '../lib/lock/index.ts';
 
-export default (api: Api): Endpoint[] => [
-  writeEndpoint(api, routes.setItem, ({ params, body }) => ({ type: 'set', sku: params.sku, ...body })),
-  writeEndpoint(api, routes.adjustItem, ({ params, body }) => ({ type: 'adjust', sku: params.sku, ...body })),
-  writeEndpoint(api, routes.configureItem, ({ params, body: { saleStartsAt, saleEndsAt, ...rest } }) => ({
-    type: 'configure',
-    sku: params.sku,
-    settings: { ...rest, saleStartsAtMs: saleStartsAt, saleEndsAtMs: saleEndsAt },
-  })),
-
-  endpoint(api, routes.getItem, async ({ params: { inventory, sku } }, context) => {
-    const item = await new Reader(api, inventory, context).item(sku);
-    return item ? { value: itemView(item) } : unknownItem(sku);
-  }),
-
-  endpoint(api, routes.listItems, async ({ params: { inventory, cursor = '', limit } }, context) => {
-    const { entries, last } = await new Reader(api, inventory, context).items(
-      Buffer.from(cursor, 'hex').toString(),
-      limit,
-    );
-    return {
-      value: {
-        items: entries.map(itemView),
-        nextCursor: last ? Buffer.from(last.sku).toString('hex') : null,
-      },
-    };
-  }),
-
-  endpoint(api, routes.getLedger, async ({ params: { inventory, sku, cursor = 0, limit } }, context) => {
-    const page = await new Reader(api, inventory, context).ledger(sku, cursor, limit);
-    if (!page) return unknownItem(sku);
-    return {
-      value: {
-        entries: page.entries.map(entryView),
-        nextCursor: page.last ? String(page.last.version) : null,
-      },
-    };
-  }),
-];
+/** An operator's changes to items, which go ahead of the buyers in the queue. */
+export const handler = onLambda(({ stock, keys, ...api }) =>
+  middy(ANSWER_IN_TIME)
+    .use([observe(api), respond(), route(routesOf('items')), authorize(keys), validate(), connect(stock)])
+    .handler(locked(stock.queue, stock.settle)),
+);

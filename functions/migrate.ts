@@ -1,6 +1,5 @@
-import type { Service } from '../lib/service/service.ts';
+import middy from '@middy/core';
+import { onLambda } from '../lib/hosts/lambda.ts';
 
 /** Invoked by `npm run deploy`, because only a function can reach a database inside the VPC. */
-export default (service: Service) => async (): Promise<{ applied: number }> => ({
-  applied: await service.migrate(),
-});
+export const handler = onLambda(({ migrate }) => middy().handler(async () => ({ applied: await migrate() })));

@@ -1,8 +1,10 @@
 import { Pool } from 'undici';
 import { LOOPBACK } from '../lib/cli/ports.ts';
 import type { HttpResponse } from '../lib/http/api.ts';
-import { type Route, routes } from '../lib/http/routes.ts';
-import type { Line } from '../lib/stock/model.ts';
+import { methodOf, pathOf } from '../lib/http/paths.ts';
+import type { Route } from '../lib/stock/command.ts';
+import { deduct } from '../lib/stock/commands/index.ts';
+import type { Line } from '../lib/stock/records.ts';
 
 export interface Call {
   route: Route;
@@ -26,7 +28,7 @@ export const headersOf = ({ idempotencyKey }: Call): Record<string, string> => (
 });
 
 export const order = (lines: Line[], idempotencyKey?: string): Call => ({
-  route: routes.deductStock,
+  route: deduct,
   body: { lines },
   idempotencyKey,
 });
@@ -36,11 +38,11 @@ export function httpClient(port: number, timeoutMs = 30_000): { send: Send; clos
   return {
     async send(call) {
       const { route, params = {}, query, body } = call;
-      const path = route.path.replace(/{(\w+)}/g, (_, name: string) =>
+      const path = pathOf(route).replace(/{(\w+)}/g, (_, name: string) =>
         encodeURIComponent(params[name] ?? ''),
       );
       const response = await pool.request({
-        method: route.method,
+        method: methodOf(route),
         path,
         query,
         headers: headersOf(call),

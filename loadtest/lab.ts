@@ -85,11 +85,11 @@ export class Lab {
     });
   }
 
-  /** A separate process that runs serverless-offline on the bundles in dist/. */
+  /** A separate process that runs serverless-offline. */
   async offline(env: Env, cwd?: string): Promise<Instance & { lambdaPort: number }> {
     const [port, lambdaPort] = [await freePort(), await freePort()];
     const program = offlineProgram(
-      { PATH: process.env.PATH, HOME: this.folder, ...KEYS, ...env },
+      { PATH: process.env.PATH, HOME: this.folder, TMPDIR: this.folder, ...KEYS, ...env },
       port,
       lambdaPort,
     );

@@ -1,9 +1,9 @@
 import { Command, Option } from 'commander';
 import { v7 as uuidv7 } from 'uuid';
 import { counted, EXIT_FAILED, flag, runProgram, withProgress } from '../lib/cli/terminal.ts';
-import { numberSetting, STORES, STRATEGIES } from '../lib/service/settings.ts';
+import { numberSetting } from '../lib/service/settings.ts';
+import { STORES, STRATEGIES } from '../lib/stock/strategies.ts';
 import { DEFAULT_INVENTORY } from '../lib/stock/text.ts';
-import { bundleFunctions } from '../scripts/bundle.ts';
 import { discrepancies, stockUp } from './books.ts';
 import { httpClient, order, type Send } from './client.ts';
 import { NAIVE } from './contenders/index.ts';
@@ -43,7 +43,6 @@ async function runSale(options: Options, lab: Lab): Promise<void> {
   console.log(
     `${counted(buyers, 'buyer')} race for ${counted(stock, 'mask')} on ${counted(instances, 'instance')} (${store} store, ${strategy})`,
   );
-  if (host === 'offline') await bundleFunctions();
   const started = await Promise.all(
     Array.from({ length: instances }, () => (host === 'offline' ? lab.offline(env) : lab.serve(env, naive))),
   );

@@ -1,9 +1,8 @@
 import { execFileSync } from 'node:child_process';
 import { chmodSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
-import { BUILT_CLI, bundleFunctions, ROOT } from './bundle.ts';
+import { BUILT_CLI, ROOT } from './bundle.ts';
 
 rmSync(join(ROOT, 'dist'), { recursive: true, force: true });
 execFileSync('tsc', ['--project', 'scripts/tsconfig.build.json'], { cwd: ROOT, stdio: 'inherit' });
 chmodSync(BUILT_CLI, 0o755);
-await bundleFunctions();

@@ -5,6 +5,7 @@ import { type BuildOptions, build } from 'esbuild';
 export const ROOT = join(import.meta.dirname, '..');
 
 export const BUILT_CLI = join(ROOT, 'dist/lib/cli/main.js');
+export const BUNDLES = join(ROOT, 'dist/lambda');
 
 export const BUNDLE_OPTIONS = {
   bundle: true,
@@ -23,19 +24,18 @@ export const BUNDLE_OPTIONS = {
   logLevel: 'error',
 } satisfies BuildOptions;
 
-/** Each file of functions/ becomes dist/lambda/<name>/index.mjs, with its drivers in chunks beside it. */
-export async function bundleFunctions(): Promise<void> {
-  await rm(join(ROOT, 'dist/lambda'), { recursive: true, force: true });
-  for (const file of await readdir(join(ROOT, 'functions'))) {
-    const contents = `
-      import define from './functions/${file}';
-      import { startFunction } from './lib/hosts/lambda.ts';
-      export const handler = await startFunction(define, process.env);`;
-    await build({
+/** Each file of functions/ becomes <folder>/<name>/index.mjs, with its drivers in chunks beside it. */
+export async function bundleFunctions(folder: string): Promise<void> {
+  await rm(folder, { recursive: true, force: true });
+  const bundle = (file: string): Promise<unknown> =>
+    build({
       ...BUNDLE_OPTIONS,
-      stdin: { contents, resolveDir: ROOT },
+      stdin: {
+        contents: `import { handler } from './functions/${file}'; await handler.start(); export { handler };`,
+        resolveDir: ROOT,
+      },
       entryNames: 'index',
-      outdir: join(ROOT, 'dist/lambda', basename(file, '.ts')),
+      outdir: join(folder, basename(file, '.ts')),
     });
-  }
+  await Promise.all((await readdir(join(ROOT, 'functions'))).map(bundle));
 }

@@ -3,7 +3,7 @@ import { Command } from 'commander';
 import * as v from 'valibot';
 import { runProgram } from '../lib/cli/terminal.ts';
 import { readSetting, SettingError } from '../lib/service/settings.ts';
-import { bundleFunctions, ROOT } from './bundle.ts';
+import { ROOT } from './bundle.ts';
 import { SERVERLESS } from './offline.ts';
 import { DEFAULT_REGION, DEFAULT_STAGE, Stage } from './stage.ts';
 
@@ -25,7 +25,6 @@ await runProgram(
     .action(async ({ stage, region }: { stage: string; region: string }) => {
       requireIds('STOCKLOCK_SUBNET_IDS', 'subnet');
       requireIds('STOCKLOCK_SECURITY_GROUP_IDS', 'sg');
-      await bundleFunctions();
       execFileSync(process.execPath, [SERVERLESS, 'deploy', '--stage', stage, '--region', region], {
         cwd: ROOT,
         stdio: 'inherit',

@@ -1,6 +1,5 @@
 import { join } from 'node:path';
 import { LOOPBACK } from '../lib/cli/ports.ts';
-import { routes } from '../lib/http/routes.ts';
 import type { Program } from '../lib/local/process.ts';
 import type { Env } from '../lib/service/settings.ts';
 import { ROOT } from './bundle.ts';
@@ -16,7 +15,7 @@ export const NO_AWS = {
 
 /** Rejects until a function has started and answers, which needs neither a key nor a database. */
 export async function probeHost(port: number): Promise<void> {
-  const response = await fetch(`http://${LOOPBACK}:${port}${routes.openApi.path}`);
+  const response = await fetch(`http://${LOOPBACK}:${port}/openapi.json`);
   const body = await response.text();
   if (!response.ok) throw new Error(`${response.status} ${body}`);
 }

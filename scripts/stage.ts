@@ -1,7 +1,7 @@
 import { InvokeCommand, LambdaClient } from '@aws-sdk/client-lambda';
 import { LOOPBACK } from '../lib/cli/ports.ts';
 import type { HttpEvent, HttpResponse } from '../lib/http/api.ts';
-import { routeKey, routes } from '../lib/http/routes.ts';
+import { health } from '../lib/http/status.ts';
 import { NO_AWS } from './offline.ts';
 
 export const DEFAULT_STAGE = 'dev';
@@ -49,7 +49,7 @@ export class Stage {
   async migrateAndCheck(): Promise<string> {
     const { applied } = await this.invoke<{ applied: number }>('migrate');
     const event: HttpEvent = {
-      routeKey: routeKey(routes.health),
+      routeKey: health.route,
       headers: {},
       isBase64Encoded: false,
       requestContext: { http: { sourceIp: LOOPBACK } },

@@ -4,7 +4,6 @@ import { freePortSetting } from '../lib/cli/ports.ts';
 import { runProgram } from '../lib/cli/terminal.ts';
 import { readKeys } from '../lib/http/auth.ts';
 import { Daemon, shutdownRequested } from '../lib/local/process.ts';
-import { bundleFunctions } from './bundle.ts';
 import { offlineProgram } from './offline.ts';
 
 async function start(): Promise<void> {
@@ -12,8 +11,7 @@ async function start(): Promise<void> {
   // The functions would report a bad key only at their first request.
   readKeys(process.env, { isLocal: true });
   const [port, lambdaPort] = [await freePortSetting('PORT'), await freePortSetting('LAMBDA_PORT')];
-  await bundleFunctions();
-  await inDevelopment(async (_, env) => {
+  await inDevelopment(async (env) => {
     const offline = await new Daemon(offlineProgram(env, port, lambdaPort)).start();
     printInvitation(port);
     const hasCrashed = await Promise.race([stopRequested, offline.exited.then(() => true)]);

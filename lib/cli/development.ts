@@ -5,26 +5,44 @@ import { DEFAULT_INVENTORY } from '../stock/text.ts';
 
 const DEMO_STOCK = 100;
 
-/** Runs `work` on the databases that are set, or else local ones, with the schema and a demo item in place. */
-export async function inDevelopment(work: (service: Service, env: Env) => Promise<void>): Promise<void> {
-  const databases = hasDatabaseUrl(process.env) ? undefined : await startDevelopmentDatabases();
+/**
+ * The databases that are set, or else local ones, with the schema in place. Local ones always get the demo
+ * item. `env` has every setting.
+ */
+export async function prepareDatabases({
+  wantsDemo,
+}: {
+  wantsDemo: boolean;
+}): Promise<{ env: Env; stop(): Promise<void> }> {
+  const local = hasDatabaseUrl(process.env) ? undefined : await startDevelopmentDatabases();
+  const env = { ...process.env, ...local?.env };
+  const stop = async (): Promise<void> => local?.stop();
   try {
-    const env = { ...process.env, ...databases?.env };
     const service = await openService(readSettings(env));
-    try {
-      await service.migrate();
-      // Refused when the item exists, so a restart keeps its sales.
-      await service.submit({
-        inventory: DEFAULT_INVENTORY,
-        action: { type: 'set', sku: 'mask', available: DEMO_STOCK },
-      });
-      await work(service, env);
-    } finally {
-      service.close();
-    }
-  } finally {
-    await databases?.stop();
+    await service
+      .migrate()
+      .then(() => (local || wantsDemo ? addDemoItem(service) : undefined))
+      .finally(service.close);
+    return { env, stop };
+  } catch (error) {
+    await stop();
+    throw error;
   }
+}
+
+export async function inDevelopment(work: (env: Env) => Promise<void>): Promise<void> {
+  const { env, stop } = await prepareDatabases({ wantsDemo: true });
+  await work(env).finally(stop);
+}
+
+async function addDemoItem({ stock }: Service): Promise<void> {
+  // Refused when the item exists, so a restart keeps its sales.
+  await stock.submit({
+    id: 'demo',
+    inventory: DEFAULT_INVENTORY,
+    command: 'setItem',
+    input: { sku: 'mask', available: DEMO_STOCK },
+  });
 }
 
 export function printInvitation(port: number): void {

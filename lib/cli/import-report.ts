@@ -1,6 +1,6 @@
-import type { ImportRow, Item } from '../stock/model.ts';
-import { BACKWARD_WINDOW, type RowVerdict } from '../stock/rules/items.ts';
-import { type ItemView, itemView } from '../stock/views.ts';
+import type { ImportRow, RowVerdict } from '../stock/commands/import-rows.ts';
+import { itemView, type StoredItem } from '../stock/records.ts';
+import { BACKWARD_WINDOW, SETTING_NAMES } from '../stock/rules/items.ts';
 
 export type Totals = Record<RowVerdict, number>;
 
@@ -27,15 +27,9 @@ export function problemOf(verdict: RowVerdict, { sku, version }: ImportRow): str
     : `${JSON.stringify(sku)} has changed since it was exported at version ${version}`;
 }
 
-export function describeChange(item: Item | undefined, wished: Item): string {
+export function describeChange(item: StoredItem | undefined, wished: StoredItem): string {
   const [before, after] = [item && itemView(item), itemView(wished)];
-  const fields: (keyof ItemView)[] = [
-    'available',
-    'limitPerCustomer',
-    'saleStartsAt',
-    'saleEndsAt',
-    'paused',
-  ];
+  const fields = ['available', ...SETTING_NAMES] as const;
   const differences = before
     ? fields
         .filter((field) => before[field] !== after[field])

@@ -5,10 +5,9 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { pipeline } from 'node:stream/promises';
 import { FileError, type ParsedRow, readRows, unknownHeadings } from '../csv/read.ts';
-import type { ImportRow } from '../stock/model.ts';
-import { Reader, type Stock } from '../stock/reads.ts';
-import { planRow, type RowVerdict } from '../stock/rules/items.ts';
-import { describe } from '../stock/store.ts';
+import { type ImportRow, planRow } from '../stock/commands/import-rows.ts';
+import type { Engine } from '../stock/engine.ts';
+import { describe } from '../stock/errors.ts';
 import { describeChange, emptyTotals, problemOf, record, summary, type Totals } from './import-report.ts';
 import { counted, EXIT_FAILED, withProgress } from './terminal.ts';
 
@@ -19,7 +18,7 @@ export interface ImportOptions {
 }
 
 interface Job extends ImportOptions {
-  stock: Stock;
+  stock: Engine;
   path: string;
   bytes: number;
   importId: string;
@@ -33,7 +32,7 @@ const MAX_ROWS = 2_000_000;
 const MAX_FILE_BYTES = 512 * 1024 * 1024;
 
 /** Checks the whole file against the store first, so that a bad row or a conflict imports nothing. */
-export async function importFile(stock: Stock, source: string, options: ImportOptions): Promise<void> {
+export async function importFile(stock: Engine, source: string, options: ImportOptions): Promise<void> {
   const folder = await mkdtemp(join(tmpdir(), 'stocklock-import-'));
   try {
     const path = join(folder, 'stock.csv');
@@ -81,7 +80,7 @@ async function copyAside(source: string, path: string): Promise<{ bytes: number;
 
 async function check(job: Job, advanceTo: (bytes: number) => void): Promise<Totals> {
   const totals = emptyTotals();
-  const reader = new Reader(job.stock, job.inventory);
+  const reader = job.stock.reader(job.inventory);
   const firstLines = new Map<string, number>();
   const reject = (line: number, problem: string): void => record(totals, 'invalid', line, problem);
 
@@ -99,7 +98,7 @@ async function check(job: Job, advanceTo: (bytes: number) => void): Promise<Tota
   };
 
   await inBatches(job.path, isGood, async (batch) => {
-    const items = await reader.itemsBySku(batch.map(({ row }) => row.sku));
+    const items = await reader.items(batch.map(({ row }) => row.sku));
     const changes: string[] = [];
     for (const { line, row } of batch) {
       const item = items.get(row.sku);
@@ -124,14 +123,14 @@ async function apply(
     (parsed) => 'row' in parsed,
     async (batch) => {
       const rows = batch.map(({ row }) => row);
-      const outcome = await stock
-        .submit({ inventory, action: { type: 'import', importId, rows } })
+      const verdicts = await stock
+        .run(inventory, 'importRows', { importId, rows })
         .catch((cause: unknown) => {
           throw new Error(`Stopped at line ${batch[0]?.line}; run the same import again to finish it`, {
             cause,
           });
         });
-      for (const [index, verdict] of (outcome as { value: RowVerdict[] }).value.entries()) {
+      for (const [index, verdict] of verdicts.entries()) {
         const { line, row } = batch[index] as GoodRow;
         record(totals, verdict, line, skipConflicts ? undefined : problemOf(verdict, row));
       }

@@ -13,6 +13,7 @@ import { DEFAULT_INVENTORY, inventorySchema } from '../stock/text.ts';
 import { inDevelopment, printInvitation } from './development.ts';
 import { exportFile } from './export.ts';
 import { type ImportOptions, importFile } from './import.ts';
+import { requireInventory } from './inventory.ts';
 import { freePortSetting, LOOPBACK } from './ports.ts';
 import { serve } from './serve.ts';
 import { counted, EXIT_FAILED, flag, runProgram } from './terminal.ts';
@@ -20,7 +21,7 @@ import { counted, EXIT_FAILED, flag, runProgram } from './terminal.ts';
 /** Without a database URL, a command uses the local databases that are running for this folder. */
 async function withService(work: (service: Service) => Promise<void>): Promise<void> {
   const local = hasDatabaseUrl(process.env) ? undefined : runningDevelopmentDatabases();
-  const service = await openService(readSettings({ ...process.env, ...local }), process.stderr.fd);
+  const service = await openService(readSettings({ ...process.env, ...local }), process.stderr);
   await work(service).finally(service.close);
 }
 
@@ -44,9 +45,11 @@ program
       port: await freePortSetting('PORT'),
       host: LOOPBACK,
     };
-    await inDevelopment((service) =>
-      serve(service, { ...options, stopRequested, onListening: () => printInvitation(options.port) }),
-    );
+    await inDevelopment(async (env) => {
+      const service = await openService(readSettings(env));
+      const onListening = (): void => printInvitation(options.port);
+      await serve(service, { ...options, stopRequested, onListening }).finally(service.close);
+    });
   });
 
 program
@@ -62,6 +65,8 @@ program
     };
     const service = await openService(readSettings(process.env));
     await serve(service, { ...options, stopRequested }).finally(service.close);
+    // Lines that wait for a log which nobody reads would keep the process alive.
+    setTimeout(() => process.exit(), 1000).unref();
   });
 
 program
@@ -77,7 +82,7 @@ program
   .option('--seconds <limit>', 'start no new batch after this long', flag(numberSetting(1, 3600)), 50)
   .action(({ seconds }: { seconds: number }) =>
     withService(async (service) => {
-      const report = await reap(service, service.lockBackends, nowMs() + seconds * 1000);
+      const report = await reap(service.stock, service.lockBackends, nowMs() + seconds * 1000);
       console.log(JSON.stringify(report));
       if (report.errors.length > 0) process.exitCode = EXIT_FAILED;
     }),
@@ -88,8 +93,9 @@ program
   .description('recompute every item from its ledger and its orders; safe during a sale')
   .addOption(inventoryOption())
   .action(({ inventory }: { inventory: string }) =>
-    withService(async ({ store }) => {
-      const { items, orders, entries, drifts } = await audit(store, inventory, ({ sku, problem }) =>
+    withService(async ({ stock }) => {
+      await requireInventory(stock, inventory);
+      const { items, orders, entries, drifts } = await audit(stock.store, inventory, ({ sku, problem }) =>
         console.log(`${JSON.stringify(sku)}: ${problem}`),
       );
       const scope = [
@@ -98,8 +104,6 @@ program
         counted(entries, 'ledger entry', 'ledger entries'),
       ];
       console.log(`Audited ${scope.join(', ')}: ${drifts === 0 ? 'no drift' : counted(drifts, 'drift')}.`);
-      if (items === 0)
-        console.error(`The inventory ${JSON.stringify(inventory)} has no items. Is its name right?`);
       if (drifts > 0) process.exitCode = EXIT_FAILED;
     }),
   );
@@ -112,7 +116,7 @@ program
   .option('--dry-run', 'show the changes and make none')
   .option('--skip-conflicts', 'import the other rows when some items changed since the export')
   .action((file: string, options: ImportOptions) =>
-    withService((service) => importFile(service, file, options)),
+    withService(({ stock }) => importFile(stock, file, options)),
   );
 
 program
@@ -121,7 +125,7 @@ program
   .argument('[file]', 'the CSV file; standard output if absent')
   .addOption(inventoryOption())
   .action((file: string | undefined, { inventory }: { inventory: string }) =>
-    withService((service) => exportFile(service, inventory, file)),
+    withService(({ stock }) => exportFile(stock, inventory, file)),
   );
 
 await runProgram(program);

@@ -1,7 +1,7 @@
 import { Presets, SingleBar } from 'cli-progress';
 import { type Command, CommanderError, InvalidArgumentError } from 'commander';
 import * as v from 'valibot';
-import { describe } from '../stock/store.ts';
+import { describe } from '../stock/errors.ts';
 
 export const EXIT_FAILED = 1;
 export const EXIT_BAD_INPUT = 2;
@@ -17,7 +17,7 @@ export async function runProgram(program: Command): Promise<void> {
       return;
     }
     console.error(describe(error));
-    process.exitCode = ['SettingError', 'FileError'].includes((error as Error).name)
+    process.exitCode = ['SettingError', 'FileError', 'UnknownInventoryError'].includes((error as Error).name)
       ? EXIT_BAD_INPUT
       : EXIT_FAILED;
   }

@@ -1,5 +1,6 @@
 import * as v from 'valibot';
-import { type ImportRow, MAX_QUANTITY, MAX_STOCK } from '../stock/model.ts';
+import type { ImportRow } from '../stock/commands/import-rows.ts';
+import { MAX_QUANTITY, MAX_STOCK } from '../stock/records.ts';
 import { skuSchema, timestampMs, wholeNumber } from '../stock/text.ts';
 import { ROUNDED_NUMBER, TOTALS_LABEL, unguardText } from './text.ts';
 
@@ -53,20 +54,19 @@ const sku = v.pipe(
 );
 
 export interface Column {
-  name: string;
-  field: keyof ImportRow;
+  name: keyof ImportRow;
   schema: v.GenericSchema<string, unknown>;
 }
 
 /** An empty cell clears its setting. A column that is absent leaves it alone. */
 export const COLUMNS: Column[] = [
-  { name: 'sku', field: 'sku', schema: sku },
-  { name: 'available', field: 'available', schema: count(0, MAX_STOCK) },
-  { name: 'version', field: 'version', schema: orEmpty(count(0, Number.MAX_SAFE_INTEGER), undefined) },
-  { name: 'limitPerCustomer', field: 'limitPerCustomer', schema: orEmpty(count(1, MAX_QUANTITY), null) },
-  { name: 'saleStartsAt', field: 'saleStartsAtMs', schema: orEmpty(timestampMs, null) },
-  { name: 'saleEndsAt', field: 'saleEndsAtMs', schema: orEmpty(timestampMs, null) },
-  { name: 'paused', field: 'paused', schema: yesOrNo },
+  { name: 'sku', schema: sku },
+  { name: 'available', schema: count(0, MAX_STOCK) },
+  { name: 'version', schema: orEmpty(count(0, Number.MAX_SAFE_INTEGER), undefined) },
+  { name: 'limitPerCustomer', schema: orEmpty(count(1, MAX_QUANTITY), null) },
+  { name: 'saleStartsAt', schema: orEmpty(timestampMs, null) },
+  { name: 'saleEndsAt', schema: orEmpty(timestampMs, null) },
+  { name: 'paused', schema: yesOrNo },
 ];
 
 const simplified = (heading: string): string => heading.toLowerCase().replace(/[\s_-]/g, '');

@@ -2,7 +2,7 @@ import { createReadStream } from 'node:fs';
 import { pipeline } from 'node:stream';
 import { CsvError, type Info, parse } from 'csv-parse';
 import * as v from 'valibot';
-import type { ImportRow } from '../stock/model.ts';
+import type { ImportRow } from '../stock/commands/import-rows.ts';
 import { type Column, columnNamed } from './cells.ts';
 
 /** The file cannot be imported, and the message says why. */
@@ -98,7 +98,7 @@ function toRow(cells: string[], { columns }: Header): { row: ImportRow } | { pro
     const result = v.safeParse(column.schema, cell);
     if (!result.success)
       return { problem: `${column.name} ${JSON.stringify(cell.slice(0, 60))} ${result.issues[0].message}` };
-    row[column.field] = result.output;
+    row[column.name] = result.output;
   }
   return { row: row as ImportRow };
 }

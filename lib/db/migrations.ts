@@ -1,4 +1,12 @@
-import { isMissingSchema, type MysqlPool, Session } from './mysql.ts';
+import { createHash } from 'node:crypto';
+import { borrow, discard, errorNumber, isMissingSchema, type Mysql2Pool, poolLike, query } from './mysql.ts';
+
+export interface Procedure {
+  /** It ends in a version, which changes when an older release could no longer call it. */
+  name: string;
+  parameters: string;
+  body: string;
+}
 
 export interface Schema {
   component: string;
@@ -7,10 +15,18 @@ export interface Schema {
    * statement must be safe to run again after an interruption.
    */
   migrations: string[][];
+  /** Code rather than history: `migrate` makes the database's match these. */
+  procedures: Procedure[];
+  /** Tables that a backup may leave out. When one is missing, the migrations run again. */
+  disposableTables: string[];
 }
 
-const MIGRATION_TIMEOUT_MS = 120_000;
+export type Run = <Result>(sql: string) => Promise<Result>;
+
+const MIGRATION_TIMEOUT_MS = 600_000;
 const ONE_MIGRATOR = "GET_LOCK(CONCAT('stocklock-migrate-', CRC32(DATABASE())), 100)";
+/** A column or a constraint exists already. MySQL has no IF NOT EXISTS for them. */
+const ALREADY_DONE = [1060, 1826, 3822];
 
 const CREATE_HISTORY = `
   CREATE TABLE IF NOT EXISTS stocklock_migrations (
@@ -20,47 +36,71 @@ const CREATE_HISTORY = `
     PRIMARY KEY (component, version)
   ) ENGINE = InnoDB`;
 
-/** Applies what is missing and returns how many migrations that was. Safe from many processes at once. */
-export async function migrate(pool: MysqlPool, schema: Schema): Promise<number> {
-  // A procedure keeps the SQL mode that it was created under.
-  const session = new Session(pool, ["SET autocommit = 1, sql_mode = 'STRICT_ALL_TABLES'"]);
-  const query = <Result>(sql: string): Promise<Result> => session.query(sql, MIGRATION_TIMEOUT_MS);
+const LIST_OBJECTS = `
+  SELECT CAST(CONCAT(routine_name, ' ', routine_comment) AS BINARY)
+    FROM information_schema.routines WHERE routine_schema = DATABASE()
+  UNION ALL
+  SELECT CAST(table_name AS BINARY)
+    FROM information_schema.tables WHERE table_schema = DATABASE() AND table_name LIKE 'stocklock%'`;
+
+const digestOf = ({ parameters, body }: Procedure): string =>
+  createHash('sha256').update(`${parameters} ${body}`).digest('hex').slice(0, 16);
+
+async function inspect(run: Run, schema: Schema): Promise<{ version: number; outdated: Procedure[] }> {
+  const objects = new Set((await run<[string][]>(LIST_OBJECTS)).flat());
+  const [[version]] = await run<[[number | null]]>(
+    `SELECT MAX(version) FROM stocklock_migrations WHERE component = '${schema.component}'`,
+  ).catch((error: unknown): [[null]] | Promise<never> =>
+    isMissingSchema(error) ? [[null]] : Promise.reject(error),
+  );
+  return {
+    version: schema.disposableTables.every((table) => objects.has(table)) ? (version ?? 0) : 0,
+    outdated: schema.procedures.filter(
+      (procedure) => !objects.has(`${procedure.name} ${digestOf(procedure)}`),
+    ),
+  };
+}
+
+export async function isCurrent(run: Run, schema: Schema): Promise<boolean> {
+  const { version, outdated } = await inspect(run, schema);
+  // A later release has its own procedures, and has removed those of ours that it cannot live with.
+  return (
+    version > schema.migrations.length || (version === schema.migrations.length && outdated.length === 0)
+  );
+}
+
+/** Returns how many migrations it applied, or 1 if it only mended procedures. Safe from many processes at once. */
+export async function migrate(pool: Mysql2Pool, schema: Schema): Promise<number> {
+  const connection = await borrow(poolLike(pool));
+  const run: Run = (sql) => query(connection, sql, MIGRATION_TIMEOUT_MS);
   try {
-    const [[isMigrator]] = await query<[[number]]>(`SELECT ${ONE_MIGRATOR}`);
+    // A procedure keeps the SQL mode that it was created under.
+    await run("SET autocommit = 1, sql_mode = 'STRICT_ALL_TABLES'");
+    const [[isMigrator]] = await run<[[number]]>(`SELECT ${ONE_MIGRATOR}`);
     if (isMigrator !== 1) throw new Error('Another process is still migrating this database');
-    await query(CREATE_HISTORY);
-    const version = await appliedVersion(session, schema);
+    await run(CREATE_HISTORY);
+    const { version, outdated } = await inspect(run, schema);
+    if (version > schema.migrations.length) return 0;
     const pending = schema.migrations.slice(version);
     for (const [index, statements] of pending.entries()) {
-      for (const statement of statements) await query(statement);
-      await query(
-        `INSERT INTO stocklock_migrations VALUES ('${schema.component}', ${version + index + 1}, UTC_TIMESTAMP())`,
+      for (const statement of statements) {
+        await run(statement).catch(
+          (error: unknown) => ALREADY_DONE.includes(errorNumber(error)) || Promise.reject(error),
+        );
+      }
+      await run(
+        `REPLACE INTO stocklock_migrations VALUES ('${schema.component}', ${version + index + 1}, UTC_TIMESTAMP())`,
       );
     }
-    return pending.length;
+    for (const procedure of outdated) {
+      const { name, parameters, body } = procedure;
+      await run(`DROP PROCEDURE IF EXISTS ${name}`);
+      await run(
+        `CREATE PROCEDURE ${name} (${parameters}) COMMENT '${digestOf(procedure)}' SQL SECURITY INVOKER ${body}`,
+      );
+    }
+    return pending.length || Math.sign(outdated.length);
   } finally {
-    session.close();
+    discard(connection);
   }
 }
-
-export async function isCurrent(session: Session, schema: Schema): Promise<boolean> {
-  return (await appliedVersion(session, schema)) >= schema.migrations.length;
-}
-
-async function appliedVersion(session: Session, { component }: Schema): Promise<number> {
-  try {
-    const [[version]] = await session.query<[[number | null]]>(
-      `SELECT MAX(version) FROM stocklock_migrations WHERE component = '${component}'`,
-    );
-    return version ?? 0;
-  } catch (error) {
-    if (isMissingSchema(error)) return 0;
-    throw error;
-  }
-}
-
-/** Procedures carry a version in their name, so that two releases can share a database during a deploy. */
-export const procedure = (name: string, definition: string): string[] => [
-  `DROP PROCEDURE IF EXISTS ${name}`,
-  `CREATE PROCEDURE ${name} ${definition}`,
-];

@@ -1,142 +1,79 @@
 import type { Socket } from 'node:net';
-import mysql, { type Connection, type Pool } from 'mysql2';
-import type { Pool as PromisePool } from 'mysql2/promise';
+import type { Pool, PoolConnection, TypeCast } from 'mysql2';
 import { within } from '../clock.ts';
 
-export type MysqlPool = Pool | PromisePool;
+/** A pool of either API. Described by shape, so that your version of mysql2 need not be ours. */
+export interface Mysql2Pool {
+  getConnection(...args: never[]): unknown;
+}
+
+export type Connection = PoolConnection & { stream: Socket };
 
 /** The server's clock, whatever the session's time zone. */
 export const NOW_MICROS = "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))";
 export const NOW_MS = `(${NOW_MICROS} DIV 1000)`;
 
+export const ER_LOCK_DEADLOCK = 1213;
+export const READ_ONLY_ERRORS = [1015, 1036, 1290, 1792, 1836, 1874];
+export const CONNECT_TIMEOUT_MS = 2000;
+export const REPLY_TIMEOUT_MS = 3000;
+
 /** Text as a hex literal, which means the same under every SQL mode and connection character set. */
 export const literal = (text: string | undefined): string =>
   text === undefined ? 'NULL' : `X'${Buffer.from(text).toString('hex')}'`;
 
-export const errorNumber = (error: unknown): number | undefined => {
-  const { errno, sqlState } = error as { errno?: number; sqlState?: string };
-  return sqlState === undefined ? undefined : errno;
-};
-
-export const ER_LOCK_DEADLOCK = 1213;
-const ER_NO_SUCH_TABLE = 1146;
-const ER_SP_DOES_NOT_EXIST = 1305;
-
-export const isMissingSchema = (error: unknown): boolean =>
-  [ER_NO_SUCH_TABLE, ER_SP_DOES_NOT_EXIST].includes(errorNumber(error) ?? 0);
-
-const CONNECT_TIMEOUT_MS = 2000;
-export const REPLY_TIMEOUT_MS = 3000;
-
-type OwnConnection = Connection & { stream: Socket };
-const ConnectionFromConfig = mysql.Connection as unknown as new (options: {
-  config: object;
-}) => OwnConnection;
-
-/** Whatever the pool's owner chose for their own queries, ours need these. */
-const OWN_SETTINGS = {
-  rowsAsArray: true,
-  nestTables: undefined,
-  typeCast: true,
-  queryFormat: undefined,
-  namedPlaceholders: false,
-  supportBigNumbers: false,
-  bigNumberStrings: false,
-  trace: false,
-};
-
-/**
- * One connection of our own, made with a pool's settings but outside its limit. It opens on first use
- * and again after any failure, and does not keep an idle process alive.
- */
-export class Session {
-  /** How many connections it has lost or dropped. */
-  closures = 0;
-  readonly #config: object;
-  readonly #setUp: string[];
-  #connection?: OwnConnection;
-  #opening?: Promise<OwnConnection>;
-
-  constructor(pool: MysqlPool, setUp: string[] = []) {
-    const corePool = 'pool' in pool ? pool.pool : pool;
-    this.#config = Reflect.get(corePool.config, 'connectionConfig');
-    this.#setUp = setUp;
-  }
-
-  get isOpen(): boolean {
-    return this.#connection !== undefined;
-  }
-
-  open(): Promise<OwnConnection> {
-    this.#opening ??= this.#connect();
-    return this.#opening;
-  }
-
-  /** A failed statement closes the connection, so that no transaction or late reply is left on it. */
-  async query<Result>(sql: string, timeoutMs: number = REPLY_TIMEOUT_MS): Promise<Result> {
-    const connection = this.#connection ?? (await this.open());
-    try {
-      return await within(timeoutMs, send<Result>(connection, sql));
-    } catch (error) {
-      // After a deadlock the server has rolled back, and a reconnect would put a known outcome in doubt.
-      if (errorNumber(error) !== ER_LOCK_DEADLOCK) this.#drop(connection);
-      throw error;
-    }
-  }
-
-  close(): void {
-    if (this.#connection) this.#drop(this.#connection);
-  }
-
-  async #connect(): Promise<OwnConnection> {
-    const config = Object.assign(
-      Object.create(Object.getPrototypeOf(this.#config)),
-      this.#config,
-      OWN_SETTINGS,
-    );
-    const connection = new ConnectionFromConfig({ config });
-    connection.on('error', () => this.#drop(connection)).on('end', () => this.#drop(connection));
-    connection.stream.unref();
-    try {
-      const handshake = new Promise<void>((resolve, reject) => {
-        connection.connect((error) => (error ? reject(error) : resolve()));
-      });
-      await within(CONNECT_TIMEOUT_MS, handshake);
-      for (const sql of this.#setUp) await within(CONNECT_TIMEOUT_MS, send(connection, sql));
-    } catch (error) {
-      this.#opening = undefined;
-      destroy(connection);
-      throw error;
-    }
-    this.#connection = connection;
-    return connection;
-  }
-
-  #drop(connection: OwnConnection): void {
-    if (this.#connection !== connection) return;
-    this.#connection = undefined;
-    this.#opening = undefined;
-    this.closures++;
-    destroy(connection);
-  }
+/** The number of an error that the server sent, or else 0. */
+export function errorNumber(error: unknown): number {
+  const { errno = 0 } = Object(error) as { errno?: number };
+  return Math.max(errno, 0);
 }
 
-function destroy(connection: OwnConnection): void {
-  // The driver only half-closes, which a silent server would never finish.
+/** An unknown table or procedure. */
+export const isMissingSchema = (error: unknown): boolean => [1146, 1305].includes(errorNumber(error));
+
+export const callbackPool = (pool: Mysql2Pool): Pool => ('pool' in pool ? pool.pool : pool) as Pool;
+
+/** Another pool with the same driver and settings and no limit, for sessions that the owner must never be lent. */
+export function poolLike(given: Mysql2Pool): Pool {
+  const pool = callbackPool(given);
+  const settings = Reflect.get(pool.config, 'connectionConfig');
+  const connectionConfig = Object.assign(Object.create(Object.getPrototypeOf(settings)), settings);
+  return Reflect.construct(pool.constructor, [
+    { config: { ...pool.config, connectionLimit: 0, connectionConfig } },
+  ]);
+}
+
+export const borrow = (pool: Pool): Promise<Connection> =>
+  new Promise((resolve, reject) => {
+    pool.getConnection((error, connection) => (error ? reject(error) : resolve(connection as Connection)));
+  });
+
+export function discard(connection: Connection): void {
   connection.destroy();
+  // The driver only half-closes, which a silent server would never finish.
   connection.stream.destroy();
 }
 
-function send<Result>(connection: OwnConnection, sql: string): Promise<Result> {
-  return new Promise((resolve, reject) => {
-    // The driver never answers a statement whose connection we have destroyed.
-    const onClose = (): void => reject(new Error('The MySQL connection closed'));
-    connection.stream.once('close', onClose);
-    connection.query(sql, (error, result) => {
-      connection.stream.off('close', onClose);
+const NUMBER_TYPES = new Set(['TINY', 'SHORT', 'INT24', 'LONG', 'LONGLONG', 'NEWDECIMAL', 'DOUBLE']);
+
+const typeCast: TypeCast = (field) => {
+  const text = field.string('utf8');
+  return text !== null && NUMBER_TYPES.has(field.type) ? Number(text) : text;
+};
+
+/** Rows come as arrays of text and numbers, whatever the pool's owner chose for their own queries. */
+export function query<Result>(
+  connection: Connection,
+  sql: string,
+  limitMs = REPLY_TIMEOUT_MS,
+): Promise<Result> {
+  const options = { sql, typeCast, rowsAsArray: true, nestTables: false, namedPlaceholders: false };
+  const reply = new Promise<Result>((resolve, reject) => {
+    connection.query(options, (error, result) => {
       // The statement would carry users' data into logs.
       if (error) reject(Object.assign(error, { sql: undefined }));
       else resolve(result as Result);
     });
   });
+  return within(limitMs, reply);
 }

@@ -3,6 +3,12 @@ import { once } from 'node:events';
 import type { Cluster, Redis } from 'ioredis';
 import { within } from '../clock.ts';
 
+/** A `Redis` or a `Cluster`. Described by shape, so that your version of ioredis need not be ours. */
+export interface IoredisClient {
+  status: string;
+  defineCommand(name: string, definition: { lua: string }): void;
+}
+
 export type RedisClient = Redis | Cluster;
 export type ScriptArgument = string | number;
 
@@ -27,6 +33,10 @@ export class Script<Reply> {
     );
   }
 }
+
+/** The word with which Redis turned a script away before its first write, if it did. */
+export const refusalOf = (error: unknown): string | undefined =>
+  (error as Error).message?.match(/^(READONLY|OOM|NOREPLICAS|LOADING|MISCONF|MASTERDOWN|CLUSTERDOWN)\b/)?.[1];
 
 const connecting = new WeakMap<RedisClient, Promise<void>>();
 

@@ -1,9 +1,17 @@
+import middy from '@middy/core';
 import { collectDefaultMetrics, exponentialBuckets, Histogram, Registry } from 'prom-client';
-import type { Api, Endpoint } from '../http/api.ts';
-import { endpoint } from '../http/endpoint.ts';
-import { type Route, routes } from '../http/routes.ts';
+import type { Api, HttpHandler } from '../http/api.ts';
+import { authorize, observe, respond, route, validate } from '../http/chain.ts';
+import { health } from '../http/status.ts';
+import type { NamedRoute } from '../stock/interface.ts';
+import type { Endpoint } from './server.ts';
 
-const ROUTE: Route = { ...routes.health, path: '/metrics', summary: 'Prometheus metrics', role: 'checkout' };
+const ROUTE: NamedRoute = {
+  ...health,
+  route: 'GET /metrics',
+  summary: 'Prometheus metrics',
+  role: 'checkout',
+};
 
 export function prometheusMetrics(): { measure: Api['measure']; scrapeEndpoint(api: Api): Endpoint } {
   const registry = new Registry();
@@ -23,14 +31,16 @@ export function prometheusMetrics(): { measure: Api['measure']; scrapeEndpoint(a
   );
 
   return {
-    measure({ route, outcome, durationMs, lockWaitMs, groupSize }) {
-      durations.observe({ route, outcome }, durationMs / 1000);
+    measure({ route: key, outcome, durationMs, lockWaitMs, groupSize }) {
+      durations.observe({ route: key, outcome }, durationMs / 1000);
       if (lockWaitMs !== undefined) lockWaits.observe(lockWaitMs / 1000);
       if (groupSize !== undefined) groupSizes.observe(groupSize);
       return undefined;
     },
     scrapeEndpoint(api) {
-      const { handler } = endpoint(api, ROUTE, async () => ({ value: await registry.metrics() }));
+      const handler = middy()
+        .use([observe(api), respond(), route([ROUTE]), authorize(api.keys), validate()])
+        .handler(async () => ({ value: await registry.metrics() })) as unknown as HttpHandler;
       return {
         route: ROUTE,
         async handler(event, context) {

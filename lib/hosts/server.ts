@@ -2,13 +2,20 @@ import { isUtf8 } from 'node:buffer';
 import { randomUUID } from 'node:crypto';
 import { once } from 'node:events';
 import { createServer, type IncomingMessage } from 'node:http';
+import { parse } from 'node:querystring';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Context } from 'aws-lambda';
-import FindMyWay from 'find-my-way';
 import readBody from 'raw-body';
-import type { Endpoint, HttpEvent, HttpResponse } from '../http/api.ts';
-import { problemResponse, unknownRoute } from '../http/problems.ts';
-import { MAX_BODY_BYTES, routeKey } from '../http/routes.ts';
+import type { HttpEvent, HttpHandler, HttpResponse } from '../http/api.ts';
+import { MAX_BODY_BYTES } from '../http/paths.ts';
+import { Router } from '../http/router.ts';
+import type { NamedRoute } from '../stock/interface.ts';
+import { Turns } from './turns.ts';
+
+export interface Endpoint {
+  route: NamedRoute;
+  handler: HttpHandler;
+}
 
 export interface Listening {
   /** Stops taking requests, and resolves once every one that it took has its answer. */
@@ -23,29 +30,35 @@ const MAX_CONNECTIONS = 20_000;
 /** A connection closed at once could drop a request that is already on its way. */
 const DRAIN_NOTICE_MS = 500;
 
-/** Hosts Lambda handlers on plain HTTP, giving each request the event and context that API Gateway would. */
-export async function listen(endpoints: Endpoint[], port: number, host: string): Promise<Listening> {
-  const router = FindMyWay({
-    maxParamLength: 16_384,
-    ignoreTrailingSlash: true,
-    querystringParser: parseQuery,
-  });
-  for (const endpoint of endpoints) {
-    router.on(endpoint.route.method, endpoint.route.path.replace(/{(\w+)}/g, ':$1'), () => {}, endpoint);
-  }
+/**
+ * Hosts Lambda handlers on plain HTTP, giving each request the event and context that API Gateway would.
+ * `unmatched` gets the requests that match no endpoint.
+ */
+export async function listen(
+  endpoints: Endpoint[],
+  unmatched: HttpHandler,
+  port: number,
+  host: string,
+): Promise<Listening> {
+  const router = new Router(endpoints.map(({ route }) => route));
+  const byKey = new Map(endpoints.map((endpoint): [string, Endpoint] => [endpoint.route.route, endpoint]));
+  const turns = new Turns();
 
   async function answer(request: IncomingMessage): Promise<HttpResponse> {
-    const match = router.find(request.method as FindMyWay.HTTPMethod, request.url ?? '');
-    if (!match) return isDecodable(request.url ?? '') ? unknownRoute() : badUrl();
-    const { route, handler }: Endpoint = match.store;
+    const { method = '', url = '' } = request;
+    const [, rawPath = '', rawQueryString = ''] = url.match(/^([^?]*)\??(.*)/s) ?? [];
+    const match = router.find(method, rawPath) ?? { routeKey: '$default' };
+    const { route, handler = unmatched } = byKey.get(match.routeKey) ?? {};
     const event: HttpEvent = {
-      routeKey: routeKey(route),
+      ...match,
+      rawPath,
+      rawQueryString,
       headers: request.headers as HttpEvent['headers'],
-      pathParameters: match.params,
-      queryStringParameters: match.searchParams,
-      requestContext: { http: { sourceIp: request.socket.remoteAddress ?? '' } },
+      queryStringParameters: parseQuery(rawQueryString),
+      requestContext: { http: { method, sourceIp: request.socket.remoteAddress ?? '' } },
       ...(await bodyOf(request)),
     };
+    await turns.take(route !== undefined && 'rule' in route && !('isPurchase' in route));
     return handler(event, newContext('serve'));
   }
 
@@ -71,6 +84,7 @@ export async function listen(endpoints: Endpoint[], port: number, host: string):
       running.add(work);
     },
   );
+  server.on('connection', () => turns.hurry());
   server.maxConnections = MAX_CONNECTIONS;
   await once(server.listen({ port, host, backlog: 4096 }), 'listening');
 
@@ -100,8 +114,7 @@ export function newContext(functionName: string): Context {
 
 /** Repeated parameters are joined with commas, as API Gateway does. */
 function parseQuery(query: string): Record<string, string> {
-  const params = new URLSearchParams(query);
-  return Object.fromEntries([...params.keys()].map((name) => [name, params.getAll(name).join(',')]));
+  return Object.fromEntries(Object.entries(parse(query)).map(([name, value]) => [name, String(value)]));
 }
 
 async function bodyOf(request: IncomingMessage): Promise<Pick<HttpEvent, 'body' | 'isBase64Encoded'>> {
@@ -117,14 +130,3 @@ async function bodyOf(request: IncomingMessage): Promise<Pick<HttpEvent, 'body' 
     return { isBase64Encoded: false };
   }
 }
-
-function isDecodable(url: string): boolean {
-  try {
-    return typeof decodeURIComponent(url) === 'string';
-  } catch {
-    return false;
-  }
-}
-
-const badUrl = (): HttpResponse =>
-  problemResponse({ code: 'invalid-request', detail: 'path: is not percent-encoded UTF-8' });

@@ -1,9 +1,12 @@
 import type middy from '@middy/core';
 import type { APIGatewayProxyEventV2, Context } from 'aws-lambda';
 import type { Service } from '../service/service.ts';
-import type { Trace } from '../stock/strategies.ts';
-import type { Keys, Role } from './auth.ts';
-import type { Route } from './routes.ts';
+import type { Role } from '../stock/command.ts';
+import type { NamedRoute } from '../stock/interface.ts';
+import type { Call } from '../stock/job.ts';
+
+/** Digests of the accepted keys, or no keys at all on a developer's own machine. */
+export type Keys = { role: Role; digest: Buffer }[] | 'loopback-only';
 
 /** The service, with what its host adds for HTTP. */
 export interface Api extends Service {
@@ -12,7 +15,7 @@ export interface Api extends Service {
   measure(record: RequestRecord): object | undefined;
 }
 
-export interface RequestRecord extends Trace {
+export interface RequestRecord {
   requestId: string;
   route: string;
   inventory?: string;
@@ -20,6 +23,8 @@ export interface RequestRecord extends Trace {
   /** `ok`, `replayed`, or the problem's code. */
   outcome: string;
   durationMs: number;
+  lockWaitMs?: number;
+  groupSize?: number;
   error?: string;
 }
 
@@ -27,7 +32,10 @@ export interface RequestRecord extends Trace {
 export type HttpEvent = Pick<
   APIGatewayProxyEventV2,
   'routeKey' | 'headers' | 'body' | 'isBase64Encoded' | 'pathParameters' | 'queryStringParameters'
-> & { requestContext: { http: { sourceIp: string } } };
+> &
+  Partial<Pick<APIGatewayProxyEventV2, 'rawPath' | 'rawQueryString'>> & {
+    requestContext: { http: { sourceIp: string; method?: string } };
+  };
 
 export interface HttpResponse {
   statusCode: number;
@@ -37,26 +45,19 @@ export interface HttpResponse {
 
 export type HttpHandler = (event: HttpEvent, context: Context) => Promise<HttpResponse>;
 
-export interface Endpoint {
-  route: Route;
-  handler: HttpHandler;
+/** What a handler gets in place of the raw event. */
+export interface ApiCall extends Call {
+  route: NamedRoute;
 }
 
 /** What the middlewares of one request tell each other, in middy's `request.internal`. */
 export type RequestState = {
   startedAtMs: number;
-  trace: Trace;
+  route: NamedRoute;
   role?: Role;
-  inventory?: string;
-  idempotencyKey?: string;
+  call?: ApiCall;
   outcome: string;
   error?: string;
 };
 
-export type Middleware<Response = unknown> = middy.MiddlewareObj<
-  HttpEvent,
-  Response,
-  Error,
-  Context,
-  RequestState
->;
+export type Middleware<Event = HttpEvent> = middy.MiddlewareObj<Event, unknown, Error, Context, RequestState>;

@@ -1,12 +1,9 @@
 import { hash, timingSafeEqual } from 'node:crypto';
 import * as v from 'valibot';
 import { type Env, readSetting, SettingError } from '../service/settings.ts';
-import type { HttpEvent, Middleware } from './api.ts';
-import { ProblemError } from './problems.ts';
-
-export type Role = 'checkout' | 'admin';
-/** Digests of the accepted keys, or no keys at all on a developer's own machine. */
-export type Keys = { role: Role; digest: Buffer }[] | 'loopback-only';
+import type { Role } from '../stock/command.ts';
+import { refusal } from '../stock/errors.ts';
+import type { HttpEvent, Keys, Middleware } from './api.ts';
 
 const MIN_KEY_LENGTH = 24;
 const MIN_DISTINCT_CHARACTERS = 8;
@@ -39,31 +36,36 @@ export function readKeys(env: Env, { isLocal }: { isLocal: boolean }): Keys {
   return [...entries('admin', admin), ...entries('checkout', checkout)];
 }
 
-export const authorize = (keys: Keys, needed: Role | null): Middleware => ({
+export const authorize = (keys: Keys): Middleware => ({
   name: 'authorize',
   before({ event, internal }) {
+    const needed = internal.route.role;
     if (needed === null) return;
     internal.role = keys === 'loopback-only' ? localRole(event) : roleOfKey(keys, event);
     if (needed === 'admin' && internal.role !== 'admin')
-      throw new ProblemError('forbidden', 'This route needs the admin key');
+      throw refusal('forbidden', 'This route needs the admin key');
   },
 });
 
 function roleOfKey(keys: Exclude<Keys, string>, { headers }: HttpEvent): Role {
   const offered = digestOf(headers.authorization?.match(/^bearer +(\S+)$/i)?.[1] ?? '');
   const [match] = keys.filter(({ digest }) => timingSafeEqual(digest, offered));
-  if (!match) throw new ProblemError('unauthorized', 'Send a valid key as "Authorization: Bearer <key>"');
+  if (!match) throw refusal('unauthorized', 'Send a valid key as "Authorization: Bearer <key>"');
   return match.role;
 }
 
 const LOOPBACK = /^(https?:\/\/)?(localhost|(::ffff:)?127(\.\d+){3}|::1|\[::1\])(:\d+)?$/;
 
-/** Origin stops other sites' pages from posting here, and Host stops those that point their own name at us. */
 function localRole({ headers, requestContext }: HttpEvent): Role {
-  const places = [requestContext.http.sourceIp, headers.host, headers.origin];
-  if (places.every((place) => place === undefined || LOOPBACK.test(place))) return 'admin';
-  throw new ProblemError(
-    'forbidden',
-    'Without keys, only requests from this machine and its own pages are served',
-  );
+  assertLocal(requestContext.http.sourceIp, headers);
+  return 'admin';
+}
+
+/** Origin stops other sites' pages from posting here, and Host stops those that point their own name at us. */
+export function assertLocal(
+  sourceIp: string | undefined,
+  { host, origin }: { host?: string; origin?: string },
+): void {
+  if ([sourceIp, host, origin].every((place) => place === undefined || LOOPBACK.test(place))) return;
+  throw refusal('forbidden', 'Without keys, only requests from this machine and its own pages are served');
 }

@@ -1,10 +1,22 @@
 import { STATUS_CODES } from 'node:http';
 import { toJsonSchema } from '@valibot/to-json-schema';
-import type * as v from 'valibot';
-import { STATUS_OF } from './problems.ts';
-import { components, successes } from './responses.ts';
-import { type Route, routes } from './routes.ts';
-import { idempotencyKeySchema, SKU_IN_QUERY } from './validate.ts';
+import * as v from 'valibot';
+import { fieldsOf, isRead, subjectOf, subjectSchema } from '../stock/command.ts';
+import { type ProblemCode, problemMembers, STATUS_OF } from '../stock/errors.ts';
+import { idempotencyKeySchema, type NamedRoute } from '../stock/interface.ts';
+import { inventoryOption } from '../stock/text.ts';
+import { IN_QUERY, methodOf, pathOf } from './paths.ts';
+
+const problem = v.strictObject({
+  type: v.string(),
+  title: v.string(),
+  status: v.number(),
+  code: v.picklist(Object.keys(STATUS_OF) as ProblemCode[]),
+  detail: v.string(),
+  ...v.omit(problemMembers, ['allow']).entries,
+});
+
+const SECURITY = { admin: [{ adminKey: [] }], checkout: [{ adminKey: [] }, { checkoutKey: [] }], none: [] };
 
 function jsonSchema(schema: v.GenericSchema): object {
   const { $schema: _, ...converted } = toJsonSchema(schema, {
@@ -18,6 +30,8 @@ function jsonSchema(schema: v.GenericSchema): object {
   return converted;
 }
 
+const componentOf = ({ result, name }: NamedRoute): string => v.getTitle(result) ?? name;
+
 const response = (
   status: number,
   mediaType: string,
@@ -28,67 +42,74 @@ const response = (
   { description, content: { [mediaType]: { schema: { $ref: `#/components/schemas/${component}` } } } },
 ];
 
-function problemResponses({ method, role }: Route): [number, object][] {
-  const statuses = [
+function responses(route: NamedRoute): object {
+  const { status = 200, role } = route;
+  const problems = [
     400,
     413,
     500,
     503,
     ...(role ? [401, 403, 404] : []),
-    ...(method === 'GET' ? [] : [409, 422, 504]),
+    ...(isRead(route) ? [] : [409, 422, 504]),
   ];
-  return statuses.map((status) => {
-    const codes = Object.entries(STATUS_OF).flatMap(([code, its]) => (its === status ? code : []));
-    return response(status, 'application/problem+json', 'Problem', codes.join(', '));
-  });
+  return Object.fromEntries([
+    ...(typeof status === 'number' ? [status] : [200, 201]).map((each) =>
+      response(each, 'application/json', componentOf(route)),
+    ),
+    ...problems.map((each) => {
+      const codes = Object.entries(STATUS_OF).flatMap(([code, its]) => (its === each ? code : []));
+      return response(each, 'application/problem+json', 'Problem', codes.join(', '));
+    }),
+  ]);
 }
 
-function parameters({ method, path, params }: Route): object[] {
-  const list: object[] = Object.entries(params.entries).map(([name, schema]) => {
-    const isInPath = path.includes(`{${name}}`);
-    return { name, in: isInPath ? 'path' : 'query', required: isInPath, schema: jsonSchema(schema) };
-  });
-  if (params.entries.sku) {
-    const description = `The SKU, when the path has "${SKU_IN_QUERY}". Use it for SKUs that a gateway would split.`;
-    list.push({ name: 'sku', in: 'query', description, schema: jsonSchema(params.entries.sku) });
+function parameters(route: NamedRoute): object[] {
+  const inQuery = { inventory: inventoryOption, ...(isRead(route) && fieldsOf(route)) };
+  const list: object[] = Object.entries(inQuery).map(([name, schema]) => ({
+    name,
+    in: 'query',
+    schema: jsonSchema(schema),
+  }));
+  const name = subjectOf(route);
+  if (name) {
+    const schema = jsonSchema(subjectSchema(name));
+    const description = `Use it, with "${IN_QUERY}" in the path, for text that a gateway would split.`;
+    list.push({ name, in: 'path', required: true, schema }, { name, in: 'query', description, schema });
   }
-  if (method !== 'GET')
+  if (!isRead(route))
     list.push({ name: 'Idempotency-Key', in: 'header', schema: jsonSchema(idempotencyKeySchema) });
   return list;
 }
 
-export function openApiDocument(): object {
+function requestBody(route: NamedRoute): object | undefined {
+  if (isRead(route) || Object.keys(fieldsOf(route)).length === 0) return undefined;
+  const { fields } = route;
+  return {
+    required: fields.type !== 'optional',
+    content: { 'application/json': { schema: jsonSchema(fields) } },
+  };
+}
+
+export function openApiDocument(routes: NamedRoute[]): object {
   const paths: Record<string, object> = {};
-  for (const [operationId, route] of Object.entries<Route>(routes)) {
-    const [component, ...statuses] = successes[operationId as keyof typeof routes];
+  const schemas: Record<string, object> = { Problem: jsonSchema(problem) };
+  for (const route of routes) {
     const operation = {
-      operationId,
+      operationId: route.operationId ?? route.name,
       summary: route.summary,
-      security: { admin: [{ adminKey: [] }], checkout: [{ adminKey: [] }, { checkoutKey: [] }], none: [] }[
-        route.role ?? 'none'
-      ],
+      security: SECURITY[route.role ?? 'none'],
       parameters: parameters(route),
-      requestBody: route.body && {
-        required: true,
-        content: { 'application/json': { schema: jsonSchema(route.body) } },
-      },
-      responses: Object.fromEntries([
-        ...statuses.map((status) => response(status, 'application/json', component)),
-        ...problemResponses(route),
-      ]),
+      requestBody: requestBody(route),
+      responses: responses(route),
     };
-    paths[route.path] = { ...paths[route.path], [route.method.toLowerCase()]: operation };
+    paths[pathOf(route)] = { ...paths[pathOf(route)], [methodOf(route).toLowerCase()]: operation };
+    schemas[componentOf(route)] = jsonSchema(route.result);
   }
   const bearer = { type: 'http', scheme: 'bearer' };
   return {
     openapi: '3.1.0',
     info: { title: 'stocklock', version: '1' },
     paths,
-    components: {
-      schemas: Object.fromEntries(
-        Object.entries(components).map(([name, schema]) => [name, jsonSchema(schema)]),
-      ),
-      securitySchemes: { adminKey: bearer, checkoutKey: bearer },
-    },
+    components: { schemas, securitySchemes: { adminKey: bearer, checkoutKey: bearer } },
   };
 }

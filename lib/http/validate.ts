@@ -1,85 +1,95 @@
+import { isUtf8 } from 'node:buffer';
 import { v7 as uuidv7 } from 'uuid';
 import * as v from 'valibot';
-import type { Trace } from '../stock/strategies.ts';
-import { text } from '../stock/text.ts';
-import type { HttpEvent, Middleware } from './api.ts';
-import { ProblemError } from './problems.ts';
-import { MAX_BODY_BYTES, type Route } from './routes.ts';
+import { fieldsOf, isRead, parse, parseInput, type Route, subjectOf } from '../stock/command.ts';
+import { invalid, refusal } from '../stock/errors.ts';
+import { idempotencyKeySchema } from '../stock/interface.ts';
+import type { WriteName } from '../stock/job.ts';
+import { kindOf } from '../stock/records.ts';
+import { inventoryOption } from '../stock/text.ts';
+import type { ApiCall, HttpEvent, Middleware } from './api.ts';
+import { IN_QUERY, MAX_BODY_BYTES } from './paths.ts';
 
-/** What a handler gets in place of the raw event. */
-export interface ApiRequest<Of extends Route> {
-  params: v.InferOutput<Of['params']>;
-  body: Of extends { body: infer Schema extends v.GenericSchema } ? v.InferOutput<Schema> : unknown;
-  /** Scoped by role. Every write has one, the caller's or our own. */
-  receiptKey: string;
-  trace: Trace;
-}
-
-export const idempotencyKeySchema = text(255);
-/** Stands in the path for a SKU that is given as `?sku=`, because gateways decode `%2F` before they route. */
-export const SKU_IN_QUERY = '-';
-
-const NO_BODY = v.optional(v.strictObject({}));
+const MAX_QUERY_PARAMETERS = 200;
+const NOTHING = v.optional(v.strictObject({}));
 const utf8 = new TextDecoder('utf-8', { fatal: true });
 
-export const validate = (route: Route): Middleware => ({
+/** Replaces the event with a valid call of its route's command. */
+export const validate = (): Middleware<HttpEvent & ApiCall> => ({
   name: 'validate',
   before(request) {
     const { event, internal } = request;
-    const params = parse(route.params, paramsOf(event), 'query');
-    const body = parse(route.body ?? NO_BODY, jsonOf(event), 'body');
-    internal.inventory = params.inventory;
-    if (route.method !== 'GET') internal.idempotencyKey = idempotencyKeyOf(event);
-    const receiptKey = `${internal.role}:${internal.idempotencyKey}`;
-    request.event = { params, body, receiptKey, trace: internal.trace } satisfies ApiRequest<Route> as never;
+    const { route, role } = internal;
+    assertReadable(event.rawQueryString ?? '');
+    const subject = subjectOf(route) ?? 'inventory';
+    const { inventory, [subject]: inQuery, ...query } = event.queryStringParameters ?? {};
+    const inPath = event.pathParameters?.[subject];
+    if (inPath !== undefined && inQuery !== undefined && inPath !== IN_QUERY) {
+      throw invalid(subject, `is in the query, so the path must have "${IN_QUERY}"`);
+    }
+    const body = jsonOf(event);
+    if (isRead(route)) parse(NOTHING, body, 'body');
+    else parse(NOTHING, query, 'query');
+    internal.call = {
+      id: uuidv7(),
+      route,
+      command: route.name as WriteName,
+      inventory: parse(inventoryOption, inventory, 'inventory'),
+      input: parseInput(route, inQuery ?? inPath, isRead(route) ? withNumbers(route, query) : body),
+      role,
+      idempotencyKey: isRead(route) ? undefined : idempotencyKeyOf(event),
+    };
+    request.event = internal.call as never;
   },
 });
 
-const invalid = (field: string, problem: string): ProblemError =>
-  new ProblemError('invalid-request', `${field}: ${problem}`, { field });
-
-function parse<Schema extends v.GenericSchema>(
-  schema: Schema,
-  input: unknown,
-  whole: string,
-): v.InferOutput<Schema> {
-  const result = v.safeParse(schema, input, { abortEarly: true });
-  if (result.success) return result.output;
-  const [issue] = result.issues;
-  const field =
-    v
-      .getDotPath(issue)
-      ?.replace(/\.(\d+)/g, '[$1]')
-      .slice(0, 255) ?? whole;
-  if (issue.type !== 'strict_object') throw invalid(field, issue.message);
-  if (issue.expected === 'never') throw invalid(field, 'is not a known field');
-  throw invalid(field, issue.input === undefined ? 'is required' : 'must be a JSON object');
+/** Parsers turn every byte that is not UTF-8 into the same character, which would merge different names. */
+export function assertReadable(rawQuery: string): void {
+  if (rawQuery.split('&', MAX_QUERY_PARAMETERS + 1).length > MAX_QUERY_PARAMETERS) {
+    throw invalid('query', `has more than ${MAX_QUERY_PARAMETERS} parameters`);
+  }
+  const escapes = rawQuery.match(/(%[\da-f]{2})+/gi) ?? [];
+  if (
+    /[^ -~]/.test(rawQuery) ||
+    !escapes.every((run) => isUtf8(Buffer.from(run.replaceAll('%', ''), 'hex')))
+  ) {
+    throw invalid('query', 'is not percent-encoded UTF-8');
+  }
 }
 
-function paramsOf({ pathParameters, queryStringParameters: query }: HttpEvent): object {
-  const params = { ...query, ...pathParameters };
-  if (query?.sku === undefined || !pathParameters?.sku) return params;
-  if (pathParameters.sku !== SKU_IN_QUERY)
-    throw invalid('sku', `is in the query, so the path must have "${SKU_IN_QUERY}"`);
-  return { ...params, sku: query.sku };
+function withNumbers(route: Route, query: Record<string, string | undefined>): object {
+  const typed: Record<string, unknown> = query;
+  for (const [name, field] of Object.entries(fieldsOf(route))) {
+    if (kindOf(field) === 'number' && /^\d+$/.test(query[name] ?? '')) typed[name] = Number(query[name]);
+  }
+  return typed;
 }
 
 function jsonOf({ body, isBase64Encoded, headers }: HttpEvent): unknown {
   const bytes = Buffer.byteLength(body ?? '', isBase64Encoded ? 'base64' : 'utf8');
-  if (bytes > MAX_BODY_BYTES || Number(headers['content-length']) > MAX_BODY_BYTES) {
-    throw new ProblemError('too-large', `body: must be at most ${MAX_BODY_BYTES} bytes`, { field: 'body' });
+  const sentBytes = Number(headers['content-length']);
+  if (bytes > MAX_BODY_BYTES || sentBytes > MAX_BODY_BYTES) {
+    throw refusal('too-large', `body: must be at most ${MAX_BODY_BYTES} bytes`, { field: 'body' });
   }
   if (!body) return undefined;
   try {
+    if (bytes > sentBytes && body.includes('\uFFFD')) throw new Error('the gateway could not decode it');
     return JSON.parse(isBase64Encoded ? utf8.decode(Buffer.from(body, 'base64')) : body);
   } catch (error) {
     throw invalid('body', `is not valid JSON in UTF-8 (${(error as Error).message})`);
   }
 }
 
-function idempotencyKeyOf({ headers }: HttpEvent): string {
+function idempotencyKeyOf({ headers }: HttpEvent): string | undefined {
   const header = headers['idempotency-key'];
-  if (header === undefined) return uuidv7();
-  const unquoted = header.match(/^"(.*)"$/)?.[1]?.replace(/\\(["\\])/g, '$1') ?? header;
-  return parse(idempotencyKeySchema, unquoted, 'Idempotency-Key');
+  if (header === undefined) return undefined;
+  const key = header.match(/^"(.*)"$/)?.[1]?.replace(/\\(["\\])/g, '$1') ?? header;
+  if (v.is(idempotencyKeySchema, key)) return key;
+  // Node reads a header as Latin-1, in which most UTF-8 looks like control characters.
+  const bytes = Buffer.from(key, 'latin1');
+  return parse(
+    idempotencyKeySchema,
+    bytes.toString('latin1') === key && isUtf8(bytes) ? String(bytes) : key,
+    'Idempotency-Key',
+  );
 }

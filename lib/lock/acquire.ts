@@ -3,8 +3,9 @@ import * as v from 'valibot';
 import { nowMs } from '../clock.ts';
 import type { LockBackend } from './backend.ts';
 import { LockBusyError } from './errors.ts';
+import { HeldLease } from './held-lease.ts';
 import type { Hold } from './hold.ts';
-import { HeldLease, type Lease } from './lease.ts';
+import type { Lease } from './lease.ts';
 import {
   assertKey,
   assertOptions,

@@ -23,6 +23,8 @@ export interface TicketRequest {
   keepMs: number;
   /** The ticket is refused rather than queued behind this many waiters. */
   maxQueue: number;
+  /** It joins behind other urgent tickets, and ahead of the rest. */
+  isUrgent?: boolean;
   /** Its caller may give up at any moment, so none of its calls should block. */
   isAbortable?: boolean;
   /** Work that a holder with the same `group`, a short hex string, may take. */
@@ -64,8 +66,8 @@ export type Standing =
   /** Queued, or taken by the holder. Without a wake-up, nothing changes for `checkInMs`. */
   | { state: 'waiting'; checkInMs: number }
   | Served
-  /** The queue is full. */
-  | { state: 'refused' }
+  /** It never joined: the queue is full, or the server turned it away for `cause`. */
+  | { state: 'refused'; cause?: unknown }
   /** Dropped for not claiming the lock in time. Its job was never taken. */
   | { state: 'skipped' }
   /** The server does not know the ticket. Its job may have been taken by a holder that is gone. */

@@ -1,8 +1,15 @@
 import { createHash } from 'node:crypto';
 import * as v from 'valibot';
-import { Combiner } from './combiner.ts';
+import { Batcher } from './batcher.ts';
 import type { Lease } from './lease.ts';
-import { assertOptions, type Call, callEntries, type Policy, policyEntries, termsFor } from './options.ts';
+import {
+  assertOptions,
+  callEntries,
+  type GroupedCall,
+  type Policy,
+  policyEntries,
+  termsFor,
+} from './options.ts';
 import type { Serve } from './outcome.ts';
 
 export interface GroupIdentity {
@@ -17,25 +24,22 @@ export interface GroupIdentity {
 
 export const identityEntries = { name: v.optional(v.string()), idempotent: v.optional(v.boolean()) };
 const groupedOptions = v.strictObject({ ...policyEntries, ...identityEntries });
-const callOptions = v.strictObject(callEntries);
+const callOptions = v.strictObject({ ...callEntries, urgent: v.optional(v.boolean()) });
 
-export function combinerFor({ name, idempotent = false }: GroupIdentity, serve: object): Combiner {
+export function batcherFor({ name, idempotent = false }: GroupIdentity, serve: object): Batcher {
   const group = createHash('sha256').update(name ?? String(serve));
-  return new Combiner(group.digest('hex').slice(0, 16), idempotent);
+  return new Batcher(group.digest('hex').slice(0, 16), idempotent);
 }
 
 /** Returns a function that gets one job done under a lock, in a group with whatever else waits for it. */
 export function grouped<Job, Result>(
   options: Policy & GroupIdentity,
   serve: Serve<Job, Result, Lease>,
-): (key: string, job: Job, call?: Call) => Promise<Result> {
+): (key: string, job: Job, call?: GroupedCall) => Promise<Result> {
   assertOptions(groupedOptions, options);
-  const combiner = combinerFor(options, serve);
+  const batcher = batcherFor(options, serve);
   return async (key, job, call = {}) => {
     assertOptions(callOptions, call);
-    const turn = await combiner.join(key, job, termsFor(options, call));
-    if (!('lease' in turn)) return turn.value as Result;
-    const entries = await turn.serve((jobs) => serve(jobs, turn.lease));
-    return (await turn.finish(entries)).value as Result;
+    return (await batcher.submit(key, job, termsFor(options, call), serve)).result as Result;
   };
 }

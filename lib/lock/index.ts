@@ -1,5 +1,6 @@
 export { type AcquireOptions, acquire, type Keys, tryAcquire, withLock } from './acquire.ts';
 export * from './backend.ts';
+export type { Answer } from './batcher.ts';
 export * from './errors.ts';
 export { type GroupIdentity, grouped } from './group.ts';
 export type { Lease } from './lease.ts';
@@ -12,4 +13,4 @@ export {
   locked,
 } from './middleware.ts';
 export type { Call, Invocation, Policy } from './options.ts';
-export type { Serve } from './outcome.ts';
+export { DEFERRED, type Serve } from './outcome.ts';

@@ -68,6 +68,9 @@ export function memoryLocks(): LockBackend {
     if (!lock.lease && (waiters(lock)[0] ?? entry) === entry) return grant(lock, entry, leaseMs);
     if (!isKnown && lock.queue.size >= entry.maxQueue) return { state: 'refused' };
     if (!isKnown) lock.queue.add(entry);
+    if (!isKnown && entry.isUrgent) {
+      lock.queue = new Set([...lock.queue].sort((a, b) => Number(!a.isUrgent) - Number(!b.isUrgent)));
+    }
     passOn(entry.key, lock);
     return { state: 'waiting', checkInMs: Math.ceil((lock.lease?.expiresAtMs ?? nowMs() + 10) - nowMs()) };
   }

@@ -2,8 +2,8 @@ import middy from '@middy/core';
 import type { Context } from 'aws-lambda';
 import * as v from 'valibot';
 import { acquireKeys, currentLease, type Keys } from './acquire.ts';
-import type { Answer, Combiner, Lead } from './combiner.ts';
-import { combinerFor, type GroupIdentity, identityEntries } from './group.ts';
+import type { Answer } from './batcher.ts';
+import { batcherFor, type GroupIdentity, identityEntries } from './group.ts';
 import type { Lease } from './lease.ts';
 import { assertOptions, type Policy, policyEntries, type Terms, termsFor } from './options.ts';
 import type { Serve } from './outcome.ts';
@@ -11,7 +11,13 @@ import type { Serve } from './outcome.ts';
 export type LockContext = Context & { lock: Lease };
 type PerEvent<Event, Value> = Value | ((event: Event, context: Context) => Value);
 
-export interface LockedOptions<Event> extends Policy {
+/** The options that may differ from one request to the next. */
+type Limits = 'leaseMs' | 'waitMs' | 'maxQueue';
+
+export interface LockedOptions<Event> extends Omit<Policy, Limits> {
+  leaseMs?: PerEvent<Event, number>;
+  waitMs?: PerEvent<Event, number>;
+  maxQueue?: PerEvent<Event, number>;
   key: PerEvent<Event, Keys>;
   remark?: PerEvent<Event, string>;
   signal?: PerEvent<Event, AbortSignal | undefined>;
@@ -22,26 +28,39 @@ export interface LockOptions<Event> extends LockedOptions<Event> {
   timeoutEarlyInMillis?: number;
 }
 
-export interface GroupedOptions<Event, Job> extends LockedOptions<Event> {
+export interface GroupedOptions<Event, Job, Result = unknown> extends LockedOptions<Event> {
   key: PerEvent<Event, string>;
   group: GroupIdentity & {
     /** What the holder needs to know of this request, as JSON. */
     job(event: Event, context: Context): Job;
-    onServed?(served: Omit<Answer, 'value'>, event: Event): void;
+    /** An urgent job goes ahead of all waiters that are not, and a full queue does not refuse it. */
+    urgent?: PerEvent<Event, boolean>;
+    onServed?(answer: Answer<Result>, event: Event): void;
   };
 }
+
+const perEvent = (schema: v.GenericSchema): v.GenericSchema =>
+  v.optional(v.lazy((option) => (option instanceof Function ? v.function() : schema)));
 
 const lockedEntries = {
   ...policyEntries,
   key: v.union([v.string(), v.array(v.string()), v.function()]),
-  remark: v.optional(v.union([v.string(), v.function()])),
-  signal: v.optional(v.union([v.instance(AbortSignal), v.function()])),
+  leaseMs: perEvent(policyEntries.leaseMs),
+  waitMs: perEvent(policyEntries.waitMs),
+  maxQueue: perEvent(policyEntries.maxQueue),
+  remark: perEvent(v.string()),
+  signal: perEvent(v.instance(AbortSignal)),
 };
 const lockOptions = v.strictObject({ ...lockedEntries, timeoutEarlyInMillis: v.optional(v.number()) });
 const lockedOptions = v.strictObject({
   ...lockedEntries,
   group: v.optional(
-    v.strictObject({ ...identityEntries, job: v.function(), onServed: v.optional(v.function()) }),
+    v.strictObject({
+      ...identityEntries,
+      job: v.function(),
+      urgent: perEvent(v.boolean()),
+      onServed: v.optional(v.function()),
+    }),
   ),
 });
 
@@ -71,50 +90,24 @@ export function lock<Event>(options: LockOptions<Event>): Middleware<Event> {
   return {
     name: 'lock',
     async before(request) {
-      const keys = valueFor(options.key, request);
-      const lease = await acquireKeys(keys, termsOf(options, request), request.context.lock);
+      const { event, context } = request;
+      const keys = valueFor(options.key, event, context);
+      const lease = await acquireKeys(keys, termsOf(options, event, context), context.lock);
       leases.set(request, lease);
       // A copy, because callers may share one context between requests.
-      request.context = { ...request.context, lock: lease };
+      request.context = { ...context, lock: lease };
     },
     after: release,
     onError: (request) => release(request).catch(() => {}),
   };
 }
 
-const LEAD = Symbol('lead');
-const leadIn = (context: LockContext): Lead => Reflect.get(context, LEAD);
-
-/** Answers early when another holder served this request; else lets the handler serve the whole group. */
-function groupLock<Event, Job>(options: GroupedOptions<Event, Job>, combiner: Combiner): Middleware<Event> {
-  const resultOf = ({ value, ...served }: Answer, event: Event): unknown => {
-    options.group.onServed?.(served, event);
-    return value;
-  };
-  return {
-    name: 'groupLock',
-    async before(request) {
-      const job = options.group.job(request.event, request.context);
-      const turn = await combiner.join(valueFor(options.key, request), job, termsOf(options, request));
-      if ('lease' in turn) {
-        request.context = Object.assign({ ...request.context, lock: turn.lease }, { [LEAD]: turn });
-      } else {
-        request.earlyResponse = resultOf(turn, request.event);
-      }
-    },
-    async after(request) {
-      const answer = await leadIn(request.context).finish(request.response as unknown[]);
-      request.response = resultOf(answer, request.event);
-    },
-  };
-}
-
 /**
- * Puts the lock and the handler in a middy chain of their own. The outer chain sees an ordinary return or
- * throw, whoever did the work, and none of its hooks or timeouts can come between the two.
+ * Takes the lock around a handler, where no middy hook or timeout can come between the two. With `group`,
+ * the handler serves the jobs of everybody who waits, and each caller gets its own result.
  */
 export function locked<Event, Job, Result>(
-  options: GroupedOptions<Event, Job>,
+  options: GroupedOptions<Event, Job, Result>,
   serve: Serve<Job, Result, LockContext>,
 ): Handler<Event, Result>;
 export function locked<Event, Result>(
@@ -126,29 +119,48 @@ export function locked(
   work: (input: never, context: LockContext) => unknown,
 ): Handler<unknown, unknown> {
   assertOptions(lockedOptions, options);
+  if (options.group) return lockedGroup(options, work);
+  const { group: _, ...plain } = options;
+  // Async, because middy awaits only native promises, and a query builder's thenable must not outlive the lock.
   const inner = middy({ timeoutEarlyInMillis: 0 });
-  if (options.group) {
-    inner
-      .use(groupLock(options, combinerFor(options.group, work)))
-      .handler((_, context) => leadIn(context).serve((jobs) => work(jobs as never, context)));
-  } else {
-    const { group: _, ...plain } = options;
-    // Async, because middy awaits only native promises, and a query builder's thenable must not outlive the lock.
-    inner
-      .use(lock({ ...plain, timeoutEarlyInMillis: 0 }))
-      .handler(async (event, context) => currentLease.run(context.lock, work, event as never, context));
-  }
+  inner
+    .use(lock({ ...plain, timeoutEarlyInMillis: 0 }))
+    .handler(async (event, context) => currentLease.run(context.lock, work, event as never, context));
   return inner;
 }
 
-function valueFor<Event, Value>(option: PerEvent<Event, Value>, { event, context }: Request<Event>): Value {
+function lockedGroup<Event>(
+  options: GroupedOptions<Event, unknown>,
+  serve: (jobs: never, context: LockContext) => unknown,
+): Handler<Event, unknown> {
+  const { group } = options;
+  const batcher = batcherFor(group, serve);
+  return async (event, context = {} as Context) => {
+    const answer = await batcher.submit(
+      valueFor(options.key, event, context),
+      group.job(event, context),
+      termsOf(options, event, context, valueFor(group.urgent, event, context)),
+      (jobs, lease) => serve(jobs as never, { ...context, lock: lease }),
+    );
+    group.onServed?.(answer, event);
+    return answer.result;
+  };
+}
+
+function valueFor<Event, Value>(option: PerEvent<Event, Value>, event: Event, context: Context): Value {
   return option instanceof Function ? option(event, context) : option;
 }
 
-function termsOf<Event>(options: LockedOptions<Event>, request: Request<Event>): Terms {
-  return termsFor(options, {
-    context: request.context,
-    remark: valueFor<Event, string | undefined>(options.remark, request),
-    signal: valueFor(options.signal, request),
-  });
+function termsOf<Event>(
+  options: LockedOptions<Event>,
+  event: Event,
+  context: Context,
+  urgent?: boolean,
+): Terms {
+  const of = <Value>(option?: PerEvent<Event, Value>): Value | undefined => valueFor(option, event, context);
+  const { backend, maxHoldMs, leaseMs, waitMs, maxQueue, remark, signal } = options;
+  return termsFor(
+    { backend, maxHoldMs, leaseMs: of(leaseMs), waitMs: of(waitMs), maxQueue: of(maxQueue) },
+    { context, urgent, remark: of(remark), signal: of(signal) },
+  );
 }

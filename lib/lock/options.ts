@@ -33,9 +33,15 @@ export interface Call {
   context?: Invocation;
 }
 
+export interface GroupedCall extends Call {
+  /** The job goes ahead of all waiters that are not urgent, and a full queue does not refuse it. */
+  urgent?: boolean;
+}
+
 /** A policy applied to one call. Times are on the clock of `nowMs`. */
 export interface Terms extends Required<Omit<Policy, 'waitMs'>> {
   holder: Holder;
+  isUrgent: boolean;
   signal?: AbortSignal;
   startedAtMs: number;
   waitUntilMs: number;
@@ -44,13 +50,13 @@ export interface Terms extends Required<Omit<Policy, 'waitMs'>> {
 
 const MAX_KEY_BYTES = 1024;
 const MAX_REMARK_LENGTH = 255;
-const MAX_TIMER_MS = 2 ** 31 - 1;
+export const MAX_INT32 = 2 ** 31 - 1;
 /** Kept back from the wait, to do the work or to withdraw and answer. */
 const RESERVE_MS = 500;
 const HOST = hostname();
 
 const whole = (min: number): v.GenericSchema<number | undefined> =>
-  v.optional(v.pipe(v.number(), v.integer(), v.minValue(min), v.maxValue(MAX_TIMER_MS)));
+  v.optional(v.pipe(v.number(), v.integer(), v.minValue(min), v.maxValue(MAX_INT32)));
 
 export const policyEntries = {
   backend: v.looseObject({ ticket: v.function() }),
@@ -85,7 +91,7 @@ export function assertKey(key: unknown): asserts key is string {
   }
 }
 
-export function termsFor(policy: Policy, { signal, remark, context }: Call): Terms {
+export function termsFor(policy: Policy, { signal, remark, context, urgent = false }: GroupedCall): Terms {
   const { backend, leaseMs = 10_000, waitMs = 10_000, maxHoldMs = 15 * 60_000, maxQueue = 10_000 } = policy;
   const startedAtMs = nowMs();
   const remainingMs = context?.getRemainingTimeInMillis?.() ?? Number.POSITIVE_INFINITY;
@@ -95,6 +101,7 @@ export function termsFor(policy: Policy, { signal, remark, context }: Call): Ter
     maxHoldMs,
     maxQueue,
     signal,
+    isUrgent: urgent,
     startedAtMs,
     waitUntilMs: startedAtMs + Math.min(waitMs, remainingMs - Math.min(RESERVE_MS, remainingMs / 4)),
     deadlineMs: startedAtMs + remainingMs,

@@ -2,7 +2,14 @@
  * What became of one job, as JSON. Every result takes this form, also one that stays in its process, so
  * that a caller cannot tell who served it.
  */
-export type Outcome = { groupSize: number; workMs: number } & ({ value?: unknown } | { error: object });
+export type Outcome = { groupSize: number; workMs: number } & (
+  | { value?: unknown }
+  | { error: object }
+  | { deferred: true }
+);
+
+/** In place of a result: the job was not run, and goes back to the front of the queue. */
+export const DEFERRED: unique symbol = Symbol.for('stocklock.deferred');
 
 /** Serves a group: one entry per job, in order. An entry that is an Error, or rejects, fails only its job. */
 export type Serve<Job, Result, Context> = (
@@ -10,7 +17,8 @@ export type Serve<Job, Result, Context> = (
   context: Context,
 ) => Entries<Result> | Promise<Entries<Result>>;
 
-type Entries<Result> = readonly (Result | Error | PromiseLike<Result | Error>)[];
+type Entries<Result> = readonly (Entry<Result> | PromiseLike<Entry<Result>>)[];
+type Entry<Result> = Result | Error | typeof DEFERRED;
 
 /**
  * Never rejects. When `serve` as a whole throws, and `mayRetry` says that its jobs can safely run again,
@@ -38,6 +46,7 @@ export async function serveGroup<Job>(
 const toError = (thrown: unknown): Error => (thrown instanceof Error ? thrown : new Error(String(thrown)));
 
 export function encodeOutcome(entry: unknown, groupSize: number, workMs: number): string {
+  if (entry === DEFERRED) return JSON.stringify({ groupSize, workMs, deferred: true });
   if (entry instanceof Error) return JSON.stringify({ groupSize, workMs, error: errorFields(entry) });
   try {
     return JSON.stringify({ groupSize, workMs, value: entry });

@@ -10,7 +10,7 @@ import {
 } from './backend.ts';
 import { LockBackendError, LockBusyError, LockOutcomeUnknownError } from './errors.ts';
 import { Hold, nextSpan, type Span } from './hold.ts';
-import type { Terms } from './options.ts';
+import { MAX_INT32, type Terms } from './options.ts';
 
 export interface Job {
   group: string;
@@ -26,6 +26,8 @@ const CHECK_INTERVAL_MS = 1000;
 const FIRST_REPLY_MS = 2000;
 /** How far past the end of its wait a waiter listens for a reply. */
 const GRACE_MS = 250;
+/** Only the reply can tell whether a job ran, which is worth a longer wait. */
+const JOB_GRACE_MS = 3000;
 
 /** One caller's way through a lock's queue, until it holds the lock or its job has been served. */
 export class Waiter {
@@ -68,7 +70,7 @@ export class Waiter {
   }
 
   #newTicket(): Ticket {
-    const { backend, holder, maxQueue, waitUntilMs, signal } = this.#terms;
+    const { backend, holder, maxQueue, waitUntilMs, signal, isUrgent } = this.#terms;
     const waitMs = msUntil(waitUntilMs);
     this.#isTaken = false;
     this.#waitUntilMs = waitUntilMs;
@@ -76,7 +78,8 @@ export class Waiter {
       key: this.#key,
       holder,
       keepMs: waitMs + GRACE_MS,
-      maxQueue: waitMs === 0 ? 0 : maxQueue,
+      maxQueue: waitMs === 0 ? 0 : isUrgent ? MAX_INT32 : maxQueue,
+      isUrgent,
       isAbortable: signal !== undefined,
       job: this.#job,
     });
@@ -106,6 +109,9 @@ export class Waiter {
       standing = await this.#ask(ticket, 'check');
     }
     if (standing.state === 'skipped') return { state: 'withdrawn' };
+    if (standing.state === 'refused' && standing.cause) {
+      return { state: 'refused', error: new LockBackendError(this.#key, standing.cause) };
+    }
     if (standing.state !== 'granted') return standing;
     const arrivedInTime = nowMs() < this.#span.sentAtMs + this.#span.leaseMs;
     // A grant that came with other callers' jobs must serve them, whatever its own caller wants by now.
@@ -170,8 +176,9 @@ export class Waiter {
 
   #replyTimeoutMs(atLeastMs: number): number {
     const { startedAtMs, deadlineMs } = this.#terms;
-    const answerByMs = Math.max(this.#waitUntilMs, nowMs(), startedAtMs + atLeastMs - GRACE_MS) + GRACE_MS;
-    return Math.min(msUntil(Math.min(answerByMs, deadlineMs)), 2 ** 31 - 1);
+    const graceMs = this.#job ? JOB_GRACE_MS : GRACE_MS;
+    const answerByMs = Math.max(this.#waitUntilMs + graceMs, nowMs() + graceMs, startedAtMs + atLeastMs);
+    return Math.min(msUntil(Math.min(answerByMs, deadlineMs)), MAX_INT32);
   }
 
   #hasGivenUp(): boolean {

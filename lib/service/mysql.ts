@@ -1,17 +1,33 @@
-import { connect, isIP, type Socket } from 'node:net';
-import mysql from 'mysql2';
-import { isCurrent, migrate } from '../db/migrations.ts';
-import { Session } from '../db/mysql.ts';
-import { mysqlLocks } from '../lock/mysql/index.ts';
-import { lockSchema } from '../lock/mysql/schema.ts';
-import { stockSchema } from '../stock/mysql/schema.ts';
-import { leaveReadOnlyServer, repeatable } from '../stock/mysql/sessions.ts';
-import { mysqlStore } from '../stock/mysql/store.ts';
-import { type Condition, type Database, identityOf } from './database.ts';
-import type { DatabaseUrl, Settings } from './settings.ts';
+import { connect, type Socket } from 'node:net';
+import mysql, { type Pool } from 'mysql2';
+import { CONNECT_TIMEOUT_MS } from '../db/mysql.ts';
+import type { DatabaseUrl } from './settings.ts';
 
-export function openMysql(url: DatabaseUrl, settings: Settings): Database {
+/** Dropping a handshake counts towards `max_connect_errors`, so a server that has accepted gets a long time. */
+const HANDSHAKE_TIMEOUT_MS = 120_000;
+const KEEP_ALIVE_MS = 10_000;
+
+/** It connects when it is first used. `close` ends every connection at once, also those that the lock opened. */
+export function createMysql(url: DatabaseUrl, multipleStatements: boolean): { pool: Pool; close(): void } {
   const { host, port = 3306 } = url.addresses[0];
+  const sockets = new Set<Socket>();
+
+  function openSocket(): Socket {
+    const socket = connect({
+      host,
+      port,
+      noDelay: true,
+      keepAlive: true,
+      keepAliveInitialDelay: KEEP_ALIVE_MS,
+    });
+    const giveUp = (): unknown =>
+      setImmediate(() => socket.connecting && socket.destroy(new Error('connect ETIMEDOUT')));
+    setTimeout(giveUp, 2 * CONNECT_TIMEOUT_MS).unref();
+    sockets.add(socket.on('close', () => sockets.delete(socket)));
+    // The driver gives TLS no name for an IP address, and Node would then check the certificate for "localhost".
+    return Object.assign(socket, { _host: host });
+  }
+
   const pool = mysql.createPool({
     host,
     port,
@@ -21,37 +37,17 @@ export function openMysql(url: DatabaseUrl, settings: Settings): Database {
     // Without TLS, MySQL 8 logs in with a key that it sends. Only on loopback can nobody swap that key.
     allowPublicKeyRetrieval:
       url.options.allowPublicKeyRetrieval === 'true' || ['127.0.0.1', '::1', 'localhost'].includes(host),
-    multipleStatements: settings.strategy === 'pessimistic',
+    multipleStatements,
     ssl: url.tls && { ...url.tls, rejectUnauthorized: true, verifyIdentity: true },
-    stream: url.tls && isIP(host) ? () => socketNamedByAddress(host, port) : undefined,
+    stream: openSocket,
+    connectTimeout: HANDSHAKE_TIMEOUT_MS,
+    trace: false,
   });
-  const schemas = settings.store === 'mysql' ? [lockSchema, stockSchema] : [lockSchema];
-  const locks = mysqlLocks(pool);
-  const store = mysqlStore(pool, identityOf(url));
-  const healthSession = new Session(pool, ['SET autocommit = 1']);
-
-  async function condition(): Promise<Condition> {
-    const [[isReadOnly]] = await healthSession.query<[[number]]>('SELECT @@read_only + 0');
-    if (isReadOnly) leaveReadOnlyServer(healthSession);
-    for (const schema of schemas) if (!(await isCurrent(healthSession, schema))) return 'schema-behind';
-    return 'ok';
-  }
-
   return {
-    locks,
-    store,
-    check: () => repeatable(healthSession, condition),
-    async migrate() {
-      let applied = 0;
-      for (const schema of schemas) applied += await migrate(pool, schema);
-      return applied;
-    },
+    pool,
     close() {
-      for (const part of [locks, store, healthSession]) part.close();
+      pool.end(() => {});
+      for (const socket of sockets) socket.destroy();
     },
   };
 }
-
-/** The driver gives TLS no name for an IP address, and Node would then check the certificate for "localhost". */
-const socketNamedByAddress = (host: string, port: number): Socket =>
-  Object.assign(connect({ host, port, noDelay: true, keepAlive: true }), { _host: host });

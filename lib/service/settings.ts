@@ -1,9 +1,14 @@
 import { readFileSync } from 'node:fs';
 import * as v from 'valibot';
+import {
+  defaultStrategy,
+  isUsed,
+  STORES,
+  STRATEGIES,
+  type StoreName,
+  type Strategy,
+} from '../stock/strategies.ts';
 import { wholeNumber } from '../stock/text.ts';
-
-export const STORES = ['mysql', 'redis'] as const;
-export const STRATEGIES = ['redis-lock', 'mysql-lock', 'optimistic', 'pessimistic'] as const;
 
 export type Env = Record<string, string | undefined>;
 
@@ -23,12 +28,14 @@ export interface DatabaseUrl {
 }
 
 export interface Settings {
-  store: (typeof STORES)[number];
-  strategy: (typeof STRATEGIES)[number];
+  store: StoreName;
+  strategy: Strategy;
   /** Each is present only if the store or the strategy uses it. */
   mysql?: DatabaseUrl;
   redis?: DatabaseUrl;
-  maxQueue: number;
+  /** The Redis to look for stock in, when no setting says that the store is MySQL. */
+  possibleStore?: DatabaseUrl;
+  maxQueue?: number;
   logLevel: string;
 }
 
@@ -64,19 +71,24 @@ export const numberSetting = (min: number, max: number): v.GenericSchema<string,
 export function readSettings(env: Env): Settings {
   const mysql = readDatabase(env, 'MYSQL');
   const redis = readDatabase(env, 'REDIS');
-  if (!mysql && !redis)
-    throw new SettingError('STOCKLOCK_MYSQL_URL', 'is required, unless STOCKLOCK_REDIS_URL is set');
-  const store = readSetting(env, 'STOCKLOCK_STORE', oneOf(STORES)) ?? (mysql ? 'mysql' : 'redis');
+  const namedStore = readSetting(env, 'STOCKLOCK_STORE', oneOf(STORES));
+  if (!mysql && !namedStore) {
+    throw new SettingError(
+      'STOCKLOCK_MYSQL_URL',
+      'is required. To keep stock in Redis instead, set STOCKLOCK_STORE=redis',
+    );
+  }
+  const store = namedStore ?? 'mysql';
   const strategy =
-    readSetting(env, 'STOCKLOCK_STRATEGY', oneOf(STRATEGIES)) ?? (redis ? 'redis-lock' : 'mysql-lock');
+    readSetting(env, 'STOCKLOCK_STRATEGY', oneOf(STRATEGIES)) ?? defaultStrategy(Boolean(redis));
   if (strategy === 'pessimistic' && store === 'redis') {
     throw new SettingError(
       'STOCKLOCK_STRATEGY',
       'pessimistic needs row locks, so STOCKLOCK_STORE must be mysql',
     );
   }
-  const ifUsed = (name: string, url?: DatabaseUrl): DatabaseUrl | undefined => {
-    if (store !== name && strategy !== `${name}-lock`) return undefined;
+  const ifUsed = (name: StoreName, url?: DatabaseUrl): DatabaseUrl | undefined => {
+    if (!isUsed(name, store, strategy)) return undefined;
     if (url) return url;
     const user = store === name ? `STOCKLOCK_STORE=${store}` : `STOCKLOCK_STRATEGY=${strategy}`;
     throw new SettingError(`STOCKLOCK_${name.toUpperCase()}_URL`, `is required by ${user}`);
@@ -86,7 +98,8 @@ export function readSettings(env: Env): Settings {
     strategy,
     mysql: ifUsed('mysql', mysql),
     redis: ifUsed('redis', redis),
-    maxQueue: readSetting(env, 'STOCKLOCK_MAX_QUEUE', numberSetting(1, 100_000)) ?? 5000,
+    possibleStore: namedStore ? undefined : redis,
+    maxQueue: readSetting(env, 'STOCKLOCK_MAX_QUEUE', numberSetting(1, 100_000)),
     logLevel: readSetting(env, 'STOCKLOCK_LOG_LEVEL', oneOf(['info', 'warn', 'error', 'silent'])) ?? 'info',
   };
 }
@@ -95,7 +108,7 @@ const URL_FORMS = {
   MYSQL: {
     pattern: /^mysql: \/[^/]+$/,
     example: 'mysql://user:password@host:3306/database',
-    options: { ssl: /^(true|false)$/, allowPublicKeyRetrieval: /^(true|false)$/ },
+    options: { ssl: /^(true|false)$/, allowPublicKeyRetrieval: /^(true|false)$/, persistence: /^provider$/ },
   },
   REDIS: {
     pattern: /^rediss?(: \/?\d*|\+cluster: \/?|\+sentinel: \/[^/]+)$/,
@@ -125,7 +138,7 @@ function readDatabase(env: Env, database: keyof typeof URL_FORMS): DatabaseUrl |
   if (Object.entries(url.options).some(([name, value]) => !allowed.get(name)?.test(value))) {
     throw new SettingError(
       urlName,
-      `has an unknown option or value; it takes ${[...allowed.keys()].join(' and ')}`,
+      `has an unknown option or value; it takes ${[...allowed.keys()].join(', ')}`,
     );
   }
   const ca = readSetting(env, caName, v.string());

@@ -1,7 +1,7 @@
-import type { Counts, Item, LedgerEntry, Order } from './model.ts';
-import { itemPages } from './reads.ts';
+import { DerivedRecords } from './audit-derived.ts';
+import { COUNTS, type Counts, type StoredEntry, type StoredItem, type StoredOrder } from './records.ts';
 import { kept } from './rules/orders.ts';
-import type { StockStore, VersionRange } from './store.ts';
+import { pages, type StockStore, type VersionRange } from './stores/store.ts';
 
 export interface Drift {
   sku: string;
@@ -26,7 +26,7 @@ interface OrderSums {
 }
 
 interface Recount {
-  item: Item;
+  item: StoredItem;
   entries: number;
   ledger: Counts;
   /** The ledger, without the entries that came too late for the scan of orders. */
@@ -34,8 +34,9 @@ interface Recount {
 }
 
 /**
- * Recomputes each item from its ledger and from its orders. It needs no snapshot and no lock: the ledger
- * only grows, and an order records which entries it reflects, so whatever changed meanwhile is told apart.
+ * Recomputes each item from its ledger and its orders, and the tallies and the index of holds from the orders.
+ * It needs no snapshot and no lock: the ledger only grows, and an order records which entries it reflects, so
+ * whatever changed meanwhile is told apart.
  */
 export async function audit(
   store: StockStore,
@@ -47,24 +48,30 @@ export async function audit(
     totals.drifts++;
     onDrift({ sku, problem });
   };
-  const allItems = (): AsyncGenerator<Item[]> =>
-    itemPages((after) => store.items(inventory, after, ITEM_PAGE));
+  const allItems = (): AsyncGenerator<StoredItem[]> =>
+    pages((last) => store.items(inventory, last?.sku ?? '', ITEM_PAGE));
 
   const startVersions = new Map<string, number>();
   for await (const items of allItems()) for (const { sku, version } of items) startVersions.set(sku, version);
 
   const orderSums = new Map<string, OrderSums>();
+  const derived = new DerivedRecords(store, inventory);
   for await (const orders of store.orders(inventory)) {
     totals.orders += orders.length;
-    for (const order of orders) addOrder(orderSums, order, startVersions);
+    for (const order of orders) {
+      addOrder(orderSums, order, startVersions);
+      derived.expect(order);
+    }
   }
+  await derived.compare();
 
   for await (const items of allItems()) {
     const recounts = new Map(items.map((item) => [item.sku, emptyRecount(item)]));
     for (const ranges of ledgerPages(items)) {
       for (const entry of await store.ledger(inventory, ranges)) {
-        const seenUpTo =
-          orderSums.get(entry.sku)?.recent?.get(entry.orderId ?? '') ?? startVersions.get(entry.sku) ?? 0;
+        const startVersion = startVersions.get(entry.sku) ?? 0;
+        if (entry.orderId && entry.version > startVersion) derived.excuse(entry.orderId);
+        const seenUpTo = orderSums.get(entry.sku)?.recent?.get(entry.orderId ?? '') ?? startVersion;
         addEntry(recounts.get(entry.sku) as Recount, entry, seenUpTo);
       }
     }
@@ -76,10 +83,15 @@ export async function audit(
     }
   }
   for (const sku of orderSums.keys()) report(sku, 'orders name it, but the item is missing');
+  for (const { sku, problem } of await derived.drifts()) report(sku, problem);
   return totals;
 }
 
-function addOrder(orderSums: Map<string, OrderSums>, order: Order, startVersions: Map<string, number>): void {
+function addOrder(
+  orderSums: Map<string, OrderSums>,
+  order: StoredOrder,
+  startVersions: Map<string, number>,
+): void {
   for (const [index, line] of order.lines.entries()) {
     const sums = orderSums.get(line.sku) ?? { held: 0, sold: 0 };
     orderSums.set(line.sku, sums);
@@ -93,21 +105,21 @@ function addOrder(orderSums: Map<string, OrderSums>, order: Order, startVersions
   }
 }
 
-const emptyRecount = (item: Item): Recount => ({
+const emptyRecount = (item: StoredItem): Recount => ({
   item,
   entries: 0,
   ledger: { available: 0, held: 0, sold: 0 },
   asOrdersWereRead: { held: 0, sold: 0 },
 });
 
-function addEntry(recount: Recount, entry: LedgerEntry, seenUpTo: number): void {
+function addEntry(recount: Recount, entry: StoredEntry, seenUpTo: number): void {
   recount.entries++;
-  recount.ledger.available += entry.available;
-  recount.ledger.held += entry.held;
-  recount.ledger.sold += entry.sold;
+  recount.ledger.available += entry.availableDelta;
+  recount.ledger.held += entry.heldDelta;
+  recount.ledger.sold += entry.soldDelta;
   if (entry.version > seenUpTo) return;
-  recount.asOrdersWereRead.held += entry.held;
-  recount.asOrdersWereRead.sold += entry.sold;
+  recount.asOrdersWereRead.held += entry.heldDelta;
+  recount.asOrdersWereRead.sold += entry.soldDelta;
 }
 
 function* problemsOf(
@@ -115,7 +127,7 @@ function* problemsOf(
   orders?: OrderSums,
 ): Generator<string> {
   if (entries !== item.version) yield `the ledger has ${entries} of its ${item.version} entries`;
-  for (const count of ['available', 'held', 'sold'] as const) {
+  for (const count of COUNTS) {
     if (item[count] < 0) yield `${count} is negative`;
     if (item[count] !== ledger[count])
       yield `${count} is ${item[count]}, but the ledger adds up to ${ledger[count]}`;
@@ -129,7 +141,7 @@ function* problemsOf(
 }
 
 /** All entries of `items`, cut into requests of about `ENTRY_PAGE` entries. */
-function* ledgerPages(items: Item[]): Generator<VersionRange[]> {
+function* ledgerPages(items: StoredItem[]): Generator<VersionRange[]> {
   let ranges: VersionRange[] = [];
   let size = 0;
   for (const { sku, version } of items) {

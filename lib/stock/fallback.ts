@@ -1,24 +1,26 @@
 import { nowMs } from '../clock.ts';
-import { LockBackendError } from '../lock/errors.ts';
-import { isFailure, StockFailure } from './store.ts';
-import { LockFailure, type Submit } from './strategies.ts';
+import { type LockBackend, type Standing, type Ticket, tryAcquire } from '../lock/index.ts';
 
 const PROBE_INTERVAL_MS = 1000;
 
-export interface FallbackOptions {
-  preferred: Submit;
-  fallback: Submit;
-  /** Resolves when the preferred strategy's lock works. */
-  probe(): Promise<unknown>;
-  onSwitch(failure?: StockFailure): void;
+/** Rejects unless the backend can grant a lock. A ping would also succeed on a server that is full or read-only. */
+export async function probeLocks(backend: LockBackend): Promise<void> {
+  await (await tryAcquire({ backend, key: `health:${process.pid}:${Math.random()}` }))?.release();
 }
 
-/** Sells on through `fallback` while the preferred lock's server is down. The commit's guard makes a mix safe. */
-export function withFallback({ preferred, fallback, probe, onSwitch }: FallbackOptions): Submit {
+/**
+ * Locks on `preferred`, and on `fallback` while that is down. Processes switch one by one, so two of them can
+ * hold a key at once, which only the commit's guard makes safe.
+ */
+export function withFallback(
+  preferred: LockBackend,
+  fallback: LockBackend,
+  onSwitch: (failure?: unknown) => void,
+): LockBackend {
   let isDown = false;
   let nextProbeAtMs = 0;
 
-  function switchTo(failure?: StockFailure): void {
+  function switchOn(failure?: unknown): void {
     if (isDown === Boolean(failure)) return;
     isDown = !isDown;
     onSwitch(failure);
@@ -27,30 +29,49 @@ export function withFallback({ preferred, fallback, probe, onSwitch }: FallbackO
   function probeInBackground(): void {
     if (nowMs() < nextProbeAtMs) return;
     nextProbeAtMs = nowMs() + PROBE_INTERVAL_MS;
-    probe().then(
-      () => switchTo(),
+    probeLocks(preferred).then(
+      () => switchOn(),
       () => {},
     );
   }
 
-  return async (...submission) => {
-    if (isDown) {
+  /** A ticket that ends as skipped or missing makes its waiter take another, which then comes from the fallback. */
+  function watched(ticket: Ticket): Ticket {
+    let hasJoined = false;
+    const ask = async (standing: Promise<Standing>): Promise<Standing> => {
+      try {
+        const found = await standing;
+        if (found.state !== 'refused' || !found.cause) return found;
+        switchOn(found.cause);
+        hasJoined = false;
+        return { state: 'skipped' };
+      } catch (error) {
+        switchOn(error);
+        ticket.leave([]).catch(() => {});
+        return { state: 'missing' };
+      }
+    };
+    return {
+      connect: () => ticket.connect()?.catch(switchOn),
+      async join(leaseMs) {
+        hasJoined = !isDown;
+        return hasJoined ? ask(ticket.join(leaseMs)) : { state: 'skipped' };
+      },
+      check: (leaseMs) => ask(ticket.check(leaseMs)),
+      wake: () => ticket.wake(),
+      renew: (leaseMs) => ticket.renew(leaseMs),
+      leave: (results) => ticket.leave(results),
+      close: () => ticket.close(),
+      reconnected: () => hasJoined && ticket.reconnected(),
+    };
+  }
+
+  return {
+    ...preferred,
+    ticket(request) {
+      if (!isDown) return watched(preferred.ticket(request));
       probeInBackground();
-      return fallback(...submission);
-    }
-    try {
-      return await preferred(...submission);
-    } catch (first) {
-      if (!isBackendFailure(first)) throw first;
-      switchTo(first);
-      return fallback(...submission).catch((second: unknown) => {
-        const staysInDoubt = first.code === 'outcome-unknown' && isFailure(second);
-        throw staysInDoubt ? new StockFailure('outcome-unknown', second) : second;
-      });
-    }
+      return fallback.ticket(request);
+    },
   };
 }
-
-const isBackendFailure = (error: unknown): error is LockFailure =>
-  error instanceof LockFailure &&
-  [error.lockError, error.lockError.cause].some((it) => it instanceof LockBackendError);

@@ -1,8 +1,8 @@
 import { nowMs } from '../clock.ts';
-import type { LockBackend } from '../lock/backend.ts';
-import { ALL } from './model.ts';
-import { releaseExpired, type Stock } from './reads.ts';
-import { describe } from './store.ts';
+import type { LockBackend } from '../lock/index.ts';
+import type { Engine } from './engine.ts';
+import { describe } from './errors.ts';
+import { ALL } from './records.ts';
 
 export interface ReapReport {
   locks: number;
@@ -14,52 +14,64 @@ export interface ReapReport {
   errors: string[];
 }
 
+/** Does one batch of work, and returns whether there may be more. */
+type Step = () => Promise<boolean>;
+
 /** An hour more than the 24 that the API promises. */
-export const RECEIPT_TTL_MS = 25 * 3600_000;
+const RECEIPT_TTL_MS = 25 * 3600_000;
 const LOCK_BATCH = 1000;
-const RECEIPT_BATCH = 5000;
 
 /** Housekeeping in bounded batches. No guarantee depends on it, so a step that fails does not stop the others. */
-export async function reap(stock: Stock, backends: LockBackend[], untilMs: number): Promise<ReapReport> {
+export async function reap(engine: Engine, backends: LockBackend[], untilMs: number): Promise<ReapReport> {
   const report: ReapReport = { locks: 0, waiters: 0, holds: 0, receipts: 0, done: true, errors: [] };
 
-  /** `batch` returns whether there may be more to do. */
-  async function repeat(batch: () => Promise<boolean>): Promise<void> {
-    try {
-      do {
-        if (!(await batch())) return;
-      } while (nowMs() < untilMs);
-    } catch (error) {
-      report.errors.push(describe(error));
+  /** The steps take turns, so that a long one keeps none from running. */
+  async function runAll(steps: Step[]): Promise<void> {
+    for (const step of steps) {
+      try {
+        if (!(await step())) continue;
+        if (nowMs() < untilMs) steps.push(step);
+        else report.done = false;
+      } catch (error) {
+        report.errors.push(describe(error));
+        report.done = false;
+      }
     }
-    report.done = false;
   }
 
-  const reapLocks = (backend: LockBackend) => async (): Promise<boolean> => {
-    const { locks, waiters } = await backend.reap(LOCK_BATCH);
-    report.locks += locks;
-    report.waiters += waiters;
-    return locks + waiters > 0;
+  const reapLocks =
+    (backend: LockBackend): Step =>
+    async () => {
+      const { locks, waiters } = await backend.reap(LOCK_BATCH);
+      report.locks += locks;
+      report.waiters += waiters;
+      return locks + waiters > 0;
+    };
+
+  const releaseHolds =
+    (inventory: string): Step =>
+    async () => {
+      const { released, more } = await engine.run(inventory, 'releaseHolds', { skus: [ALL] });
+      report.holds += released;
+      return more;
+    };
+
+  const receiptBatches = engine.store.deleteReceipts(RECEIPT_TTL_MS)[Symbol.asyncIterator]();
+  const deleteReceipts: Step = async () => {
+    const { done, value } = await receiptBatches.next();
+    report.receipts += done ? 0 : value;
+    return !done;
   };
 
-  let inventories: string[] | undefined;
-  const expireHolds = async (): Promise<boolean> => {
-    inventories ??= await stock.store.inventoriesToExpire();
-    const inventory = inventories.shift();
-    if (inventory === undefined) return false;
-    const { expired, more } = await releaseExpired(stock, inventory, { skus: [ALL] }, 0);
-    report.holds += expired;
-    if (more) inventories.push(inventory);
-    return inventories.length > 0;
+  const stockSteps = [deleteReceipts];
+  const findExpiredHolds: Step = async () => {
+    for (const inventory of await engine.store.inventoriesToExpire())
+      stockSteps.push(releaseHolds(inventory));
+    return false;
   };
 
-  const deleteReceipts = async (): Promise<boolean> => {
-    const deleted = await stock.store.deleteReceipts(RECEIPT_TTL_MS, RECEIPT_BATCH);
-    report.receipts += deleted;
-    return deleted >= RECEIPT_BATCH;
-  };
-
-  // Locks go first, because expiring holds would take over an expired lease before it is counted.
-  for (const batch of [...backends.map(reapLocks), expireHolds, deleteReceipts]) await repeat(batch);
+  // Locks go first, because releasing holds would take over an expired lease before it is counted.
+  await runAll([...backends.map(reapLocks), findExpiredHolds]);
+  await runAll(stockSteps);
   return report;
 }

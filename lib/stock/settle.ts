@@ -1,93 +1,116 @@
-import { setTimeout as sleep } from 'node:timers/promises';
-import { msUntil } from '../clock.ts';
-import { ALL, type Command, type Line, type Outcome, scopeOf } from './model.ts';
-import { decide } from './rules/decide.ts';
-import { isFailure, type Load, type Loaded, StockFailure, type Wanted, wanting } from './store.ts';
+import { DEFERRED } from '../lock/index.ts';
+import { type Decision, decide } from './decide.ts';
+import { busy, outcomeUnknown, StockError, unavailable } from './errors.ts';
+import { isUrgent, type Job } from './job.ts';
+import type { Loader } from './load.ts';
+import type { Scope } from './records.ts';
+import type { Commit, Keys, Outcome, Writer } from './stores/store.ts';
 
+export type Settled = Outcome | Error | typeof DEFERRED;
+
+export interface Clock {
+  now(): number;
+  sleep(ms: number): Promise<unknown>;
+}
+
+/** After this long, the jobs that are left go back to the queue, so that urgent ones can get in. */
+const TURN_MS = 300;
+/** A record that stays locked and unchanged for this long is held by somebody other than a writer. */
+const LOCKED_PATIENCE_MS = 200;
 const MAX_BACKOFF_MS = 2000;
 
-export interface Limits {
-  deadlineMs: number;
-  /** Aborts when the lock is lost. */
-  signal?: AbortSignal;
-}
-
 /**
- * Loads, decides and commits commands of one inventory, again if another writer got in between. It is safe
- * with no lock at all; a lock only spares it the retries.
+ * Loads, decides and commits the jobs of one inventory, in as many commits as they need, and again whenever
+ * another writer got in between. It is safe with no lock at all; a lock only spares it the retries.
  */
-export async function settle(load: Load, commands: Command[], limits: Limits): Promise<(Outcome | Error)[]> {
-  const outcomes = new Map<Command, Outcome>();
-  let pending = commands;
-  let conflicts = 0;
-  let commitsInDoubt = 0;
-  let failure: Error | undefined;
+export async function settle(
+  jobs: Job[],
+  { writer, loader, clock, limitMs }: { writer: Writer; loader: Loader; clock: Clock; limitMs: number },
+): Promise<Settled[]> {
+  const startedAtMs = clock.now();
+  const spentMs = (): number => clock.now() - startedAtMs;
+  const settled = new Map<Job, Settled>();
+  /** They were in a commit whose reply never came. Their receipts will tell what became of it. */
+  const inDoubt = new Set<Job>();
+  const pending = jobs.toSorted((a, b) => Number(isUrgent(b)) - Number(isUrgent(a)));
+  const conflicts = new Conflicts();
+  let scopes: Scope[] = [];
+  let rest: Settled = DEFERRED;
 
-  while (pending.length > 0 && !failure) {
+  while (pending.length > 0 && rest === DEFERRED) {
+    let decision: Decision | undefined;
     try {
-      const { snapshot, commit } = await loadFor(load, pending);
-      const decision = decide(snapshot, pending);
-      if (limits.signal?.aborted) throw new StockFailure('busy', limits.signal.reason);
-      if (msUntil(limits.deadlineMs) === 0) throw new StockFailure('busy', 'Out of time');
-      if (await commit(decision.changes)) {
-        for (const [index, outcome] of decision.outcomes.entries()) {
-          if (outcome) outcomes.set(pending[index] as Command, outcome);
-        }
-        pending = pending.filter((command) => !outcomes.has(command));
-      } else {
-        await sleep(Math.random() * Math.min(4 ** ++conflicts, MAX_BACKOFF_MS, msUntil(limits.deadlineMs)));
+      decision = decide(pending, {
+        ...(await loader.load(writer, pending, scopes)),
+        locked: conflicts.locked,
+      });
+      if (spentMs() >= limitMs) throw busy('Out of time');
+      const { commit, outcomes, missing } = decision;
+      if (outcomes.length === 0 && missing?.scopes.length === 0) throw missing;
+      const verdict = await writer.commit((jobs[0] as Job).inventory, commit);
+      if (verdict !== 'committed') {
+        conflicts.note(commit, verdict, clock.now());
+        await clock.sleep(Math.min(conflicts.backoffMs(pending.length), limitMs - spentMs()));
+        continue;
       }
+      for (const [index, job] of pending.splice(0, outcomes.length).entries())
+        settled.set(job, outcomes[index] as Settled);
+      scopes = [...(outcomes.length === 0 ? scopes : []), ...(missing?.scopes ?? [])];
+      if (spentMs() >= TURN_MS && settled.size > 0 && !pending.some((job) => inDoubt.has(job))) break;
     } catch (error) {
-      if (!isFailure(error) && commitsInDoubt === 0 && outcomes.size === 0) throw error;
-      // The receipts tell whether a commit without a reply went through, so one more round usually settles it.
-      if (isFailure(error) && error.code === 'outcome-unknown' && ++commitsInDoubt === 1) continue;
-      failure = commitsInDoubt > 0 ? new StockFailure('outcome-unknown', error) : (error as Error);
+      // The lock halves a group that throws, until the job at fault is alone.
+      if (!(error instanceof StockError) && settled.size + inDoubt.size === 0) throw error;
+      const isReplyLost = error instanceof StockError && error.code === 'outcome-unknown';
+      if (!isReplyLost) rest = error as Error;
+      else if (!conflicts.mayRetryLostReply())
+        rest = unavailable('down', 'A database is unavailable', error.cause);
+      if (isReplyLost) for (const job of pending.slice(0, decision?.outcomes.length)) inDoubt.add(job);
     }
   }
-  return commands.map((command) => outcomes.get(command) ?? (failure as Error));
+  return jobs.map((job) => {
+    const result = settled.get(job) ?? rest;
+    return result instanceof Error && inDoubt.has(job) ? outcomeUnknown(result) : result;
+  });
 }
 
-/** An order names its items only once it is loaded, so commands on orders take a second load. */
-async function loadFor(load: Load, commands: Command[]): Promise<Loaded> {
-  const { inventory } = commands[0] as Command;
-  const wanted = wantedBy(commands);
-  const first = await load(inventory, wanted);
-  let latest = first;
-  for (;;) {
-    const sizeBefore = wanted.skus.size + wanted.tallies.size;
-    for (const order of latest.snapshot.orders.values()) {
-      wanted.orderIds.add(order.id);
-      wantLines(wanted, order.lines, order.customer);
+/** What has kept one group's commits from going through. */
+class Conflicts {
+  /** Jobs that need these records fail, so that the others can go on. */
+  locked?: Keys;
+  #count = 0;
+  #lostReplies = 0;
+  #lockedState?: { versions: string; sinceMs: number };
+
+  note({ expect }: Commit, verdict: 'stale' | { locked: Keys }, nowMs: number): void {
+    this.#count++;
+    const versions = verdict === 'stale' ? undefined : JSON.stringify([...expect.items, ...expect.orders]);
+    if (verdict === 'stale' || versions === undefined) this.#lockedState = undefined;
+    else if (versions !== this.#lockedState?.versions) this.#lockedState = { versions, sinceMs: nowMs };
+    else if (nowMs - this.#lockedState.sinceMs >= LOCKED_PATIENCE_MS) this.#giveUpOn(verdict.locked);
+  }
+
+  /** A large group stands back less, since it speaks for many. */
+  backoffMs(groupSize: number): number {
+    const ceilingMs = this.#lockedState ? LOCKED_PATIENCE_MS / 2 : MAX_BACKOFF_MS;
+    return Math.random() * Math.min(4 ** this.#count / groupSize, ceilingMs);
+  }
+
+  mayRetryLostReply(): boolean {
+    return ++this.#lostReplies === 1;
+  }
+
+  #giveUpOn({ items, orders, tallies }: Keys): void {
+    if (items.size + orders.size + tallies.size === 0) {
+      throw unavailable('locked', 'Another transaction has locked rows that every order needs');
     }
-    if (wanted.skus.size + wanted.tallies.size === sizeBefore) break;
-    // Time stands still at the first load, so that newly expiring holds cannot keep this loop going.
-    latest = await load(inventory, { ...wanted, expiredForSkus: new Set(), expiredForCustomers: new Set() });
+    const all = <Key>(before: Set<Key> | undefined, more: Set<Key>): Set<Key> =>
+      new Set([...(before ?? []), ...more]);
+    const { locked } = this;
+    this.locked = {
+      items: all(locked?.items, items),
+      orders: all(locked?.orders, orders),
+      tallies: all(locked?.tallies, tallies),
+    };
+    this.#count = 0;
   }
-  const { nowMs, moreExpired } = first.snapshot;
-  return { commit: latest.commit, snapshot: { ...latest.snapshot, nowMs, moreExpired } };
-}
-
-function wantLines(wanted: Wanted, lines: Pick<Line, 'sku'>[], customer?: string): void {
-  for (const { sku } of lines) {
-    wanted.skus.add(sku);
-    if (customer !== undefined) wanted.tallies.add(scopeOf(sku, customer));
-  }
-}
-
-export function wantedBy(commands: Command[]): Wanted {
-  const wanted = wanting();
-  for (const { action, receipt } of commands) {
-    if (receipt) wanted.receiptKeys.add(receipt.key);
-    if (action.type === 'order') wantLines(wanted, action.lines, action.customer);
-    else if (action.type === 'import') wantLines(wanted, action.rows);
-    else if ('sku' in action) wanted.skus.add(action.sku);
-    else if ('orderId' in action) wanted.orderIds.add(action.orderId);
-    else {
-      for (const sku of action.skus) wanted.expiredForSkus.add(scopeOf(sku, ALL));
-      for (const id of action.orderIds) wanted.orderIds.add(id);
-    }
-  }
-  for (const sku of wanted.skus) wanted.expiredForSkus.add(scopeOf(sku, ALL));
-  wanted.expiredForCustomers = new Set(wanted.tallies);
-  return wanted;
 }

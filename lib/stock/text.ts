@@ -40,3 +40,15 @@ export const timestampMs: v.GenericSchema<string, number> = v.pipe(
   v.check((value) => isRealDay(value.slice(0, 10)) && !Number.isNaN(Date.parse(value)), TIMESTAMP_MESSAGE),
   v.transform(Date.parse),
 );
+
+export const inventoryOption = v.optional(inventorySchema, DEFAULT_INVENTORY);
+
+export function parseOptions<Schema extends v.GenericSchema>(
+  schema: Schema,
+  options: unknown,
+): v.InferOutput<Schema> {
+  const { success, output, issues } = v.safeParse(schema, options);
+  if (success) return output;
+  const problem = issues[0].expected === 'never' ? 'there is no such option' : issues[0].message;
+  throw new TypeError(`Option "${v.getDotPath(issues[0]) ?? 'options'}": ${problem}`);
+}

@@ -1,14 +1,12 @@
 import { writeFile } from 'node:fs/promises';
 import { v7 as uuidv7 } from 'uuid';
-import { nowMs } from '../../lib/clock.ts';
 import { run } from '../../lib/local/process.ts';
-import type { Service } from '../../lib/service/service.ts';
-import { type Env, STORES } from '../../lib/service/settings.ts';
-import type { Command } from '../../lib/stock/model.ts';
-import { settle } from '../../lib/stock/settle.ts';
-import type { Load } from '../../lib/stock/store.ts';
+import type { Env } from '../../lib/service/settings.ts';
+import type { Engine } from '../../lib/stock/engine.ts';
+import type { Call } from '../../lib/stock/job.ts';
+import { STORES } from '../../lib/stock/strategies.ts';
 import { BUILT_CLI } from '../../scripts/bundle.ts';
-import { stockUp } from '../books.ts';
+import { inThePast, stockUp } from '../books.ts';
 import { drive, timingOf } from '../driver.ts';
 import { Lab } from '../lab.ts';
 
@@ -18,7 +16,6 @@ const PRINT_PEAK =
   '--import=data:text/javascript,process.on("exit",()=>console.error(process.resourceUsage().maxRSS))';
 const GROUP = 2000;
 const MAX_EXPIRED = 100_000;
-const TWO_DAYS_MS = 48 * 3600_000;
 
 async function timeCommand(env: Env, ...args: string[]): Promise<void> {
   const startMs = performance.now();
@@ -31,21 +28,21 @@ async function timeCommand(env: Env, ...args: string[]): Promise<void> {
   );
 }
 
-const orderIn = (inventory: string, holdSeconds?: number): Command => ({
+const orderIn = (inventory: string, ttlSeconds?: number): Call => ({
+  id: uuidv7(),
   inventory,
-  action: { type: 'order', orderId: uuidv7(), lines: [{ sku: 'hot', quantity: 1 }], holdSeconds },
-  receipt: { key: uuidv7(), fingerprint: '', attempt: 0 },
+  command: ttlSeconds ? 'hold' : 'deduct',
+  input: { lines: [{ sku: 'hot', quantity: 1 }], ttlSeconds },
+  role: 'checkout',
 });
 
-async function placeMany(load: Load, count: number, make: () => Command): Promise<void> {
+async function placeMany({ submit }: Engine, count: number, make: () => Call): Promise<void> {
   for (let placed = 0; placed < count; placed += GROUP) {
-    await settle(load, Array.from({ length: Math.min(GROUP, count - placed) }, make), {
-      deadlineMs: nowMs() + 60_000,
-    });
+    await Promise.all(Array.from({ length: Math.min(GROUP, count - placed) }, () => submit(make())));
   }
 }
 
-async function timeOrders({ submit }: Service, inventory: string): Promise<number> {
+async function timeOrders({ submit }: Engine, inventory: string): Promise<number> {
   return timingOf([
     await drive({ clients: [() => submit(orderIn(inventory))], seconds: 1, warmUpSeconds: 2 }),
   ]).p50Ms;
@@ -74,20 +71,13 @@ export async function bulk(rows: number): Promise<void> {
 
       for (const inventory of ['held', 'busy'])
         await stockUp(service, inventory, [{ sku: 'hot', available: 1e9 }]);
-      const loadInThePast: Load = async (inventory, wanted) => {
-        const { snapshot, commit } = await service.store.load(inventory, {
-          ...wanted,
-          expiredForSkus: new Set(),
-        });
-        return { commit, snapshot: { ...snapshot, nowMs: snapshot.nowMs - TWO_DAYS_MS } };
-      };
-      await placeMany(loadInThePast, Math.min(rows, MAX_EXPIRED), () => orderIn('held', 1));
+      await placeMany(inThePast(service.stock), Math.min(rows, MAX_EXPIRED), () => orderIn('held', 1));
       await timeCommand(env, 'reap');
 
-      const emptyMs = await timeOrders(service, 'busy');
-      await placeMany(service.store.load, rows, () => orderIn('busy'));
+      const emptyMs = await timeOrders(service.stock, 'busy');
+      await placeMany(service.stock, rows, () => orderIn('busy'));
       console.log(
-        `  a lone order: ${emptyMs} ms at first, ${await timeOrders(service, 'busy')} ms behind ${rows} others`,
+        `  a lone order: ${emptyMs} ms at first, ${await timeOrders(service.stock, 'busy')} ms behind ${rows} others`,
       );
     });
   }

@@ -1,14 +1,14 @@
 import { once } from 'node:events';
-import { openSync } from 'node:fs';
+import { openSync, writeSync } from 'node:fs';
 import { devNull } from 'node:os';
+import { Writable } from 'node:stream';
 import { setImmediate } from 'node:timers/promises';
 import { LOOPBACK } from '../../lib/cli/ports.ts';
-import { allEndpoints } from '../../lib/cli/serve.ts';
 import { cloudWatchMetrics } from '../../lib/hosts/cloudwatch.ts';
 import { newContext } from '../../lib/hosts/server.ts';
 import type { HttpEvent, HttpHandler } from '../../lib/http/api.ts';
 import { readKeys } from '../../lib/http/auth.ts';
-import { routeKey } from '../../lib/http/routes.ts';
+import { allRoutes, functionOf } from '../../lib/http/routes.ts';
 import type { Env } from '../../lib/service/settings.ts';
 import { headersOf, httpClient, KEYS, type Send } from '../client.ts';
 import { openContender } from '../contenders/index.ts';
@@ -35,6 +35,10 @@ export interface Job {
 export type Result = Run & { unitsSold: number };
 
 const logFd = openSync(devNull, 'w');
+const logOutput = new Writable({
+  decodeStrings: false,
+  write: (line, _, done) => done(void writeSync(logFd, line)),
+});
 
 let lastTurn = Promise.resolve();
 
@@ -49,12 +53,13 @@ function ownTurn(): Promise<void> {
 
 /** The whole handler stack on connections of its own, log line and metrics included, as on Lambda. */
 async function lambdaInstance({ contender, env }: Job): Promise<Send> {
-  const service = await openContender(contender, env, logFd);
+  const { service, build } = await openContender(contender, env, logOutput);
   const api = { ...service, keys: readKeys(KEYS, { isLocal: false }), measure: cloudWatchMetrics('bench') };
-  const handlers = new Map(allEndpoints(api).map(({ route, handler }) => [route, handler]));
+  const built = build(api);
+  const handlers = new Map(allRoutes.map((route) => [route.route, built[functionOf(route)]]));
   return async (call) => {
     const event: HttpEvent = {
-      routeKey: routeKey(call.route),
+      routeKey: call.route.route,
       headers: headersOf(call),
       pathParameters: call.params,
       queryStringParameters: call.query,
@@ -63,7 +68,7 @@ async function lambdaInstance({ contender, env }: Job): Promise<Send> {
       requestContext: { http: { sourceIp: LOOPBACK } },
     };
     await ownTurn();
-    return (handlers.get(call.route) as HttpHandler)(event, newContext('bench'));
+    return (handlers.get(call.route.route) as HttpHandler)(event, newContext('bench'));
   };
 }
 

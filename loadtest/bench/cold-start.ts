@@ -9,6 +9,7 @@ const RUNS = 21;
 /** Loading does not connect, so nothing needs to listen there. */
 const ENV = {
   ...KEYS,
+  STOCKLOCK_STORE: 'mysql',
   STOCKLOCK_MYSQL_URL: 'mysql://user@127.0.0.1:1/shop',
   STOCKLOCK_REDIS_URL: 'redis://127.0.0.1:1',
 };
@@ -25,7 +26,7 @@ const median = (values: number[]): number => values.toSorted((a, b) => a - b)[va
 /** In fresh processes, by turns. The function's time includes reading its settings and building its handler. */
 export function coldStart(): Promise<void> {
   return Lab.run(async ({ folder }) => {
-    await bundleFunctions();
+    await bundleFunctions(join(folder, 'functions'));
     const stdin = {
       contents: "export { default as mysql } from 'mysql2'; export { Redis } from 'ioredis';",
       resolveDir: ROOT,
@@ -33,7 +34,7 @@ export function coldStart(): Promise<void> {
     await build({ ...BUNDLE_OPTIONS, stdin, entryNames: 'drivers', outdir: folder });
     const [ours, drivers]: [number[], number[]] = [[], []];
     while (ours.length < RUNS) {
-      ours.push(await loadMs(join(ROOT, 'dist/lambda/deduct-stock/index.mjs')));
+      ours.push(await loadMs(join(folder, 'functions/deduct-stock/index.mjs')));
       drivers.push(await loadMs(join(folder, 'drivers.mjs')));
     }
     const ratio = (median(ours) / median(drivers)).toFixed(2);

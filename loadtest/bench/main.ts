@@ -2,7 +2,6 @@ import { writeFile } from 'node:fs/promises';
 import { Command, InvalidArgumentError, Option } from 'commander';
 import { EXIT_FAILED, flag, runProgram } from '../../lib/cli/terminal.ts';
 import { numberSetting } from '../../lib/service/settings.ts';
-import { bundleFunctions } from '../../scripts/bundle.ts';
 import { CONTENDERS } from '../contenders/index.ts';
 import { LOCKS } from '../contenders/locks.ts';
 import { bulk } from './bulk.ts';
@@ -81,7 +80,6 @@ async function drawChart(file: string, options: Options): Promise<void> {
 }
 
 async function bench(options: Options): Promise<void> {
-  if (options.via === 'offline') await bundleFunctions();
   if (options.chart) return drawChart(options.chart, options);
   const workloads = options.workload ? [options.workload] : options.json ? COMPARED.slice(0, 1) : COMPARED;
   for (const workload of workloads) {

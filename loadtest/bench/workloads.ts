@@ -1,6 +1,7 @@
 import { v7 as uuidv7 } from 'uuid';
-import { routes } from '../../lib/http/routes.ts';
-import type { ImportRow, Line } from '../../lib/stock/model.ts';
+import type { ImportRow } from '../../lib/stock/commands/import-rows.ts';
+import { confirm, getItem, hold } from '../../lib/stock/commands/index.ts';
+import type { Line } from '../../lib/stock/records.ts';
 import { DEFAULT_INVENTORY } from '../../lib/stock/text.ts';
 import { type Call, order, type Send } from '../client.ts';
 import { untilAnswered } from '../driver.ts';
@@ -59,10 +60,8 @@ export const WORKLOADS = {
     items: [{ ...HOT, limitPerCustomer: 1 }],
     async operate(send) {
       const body = { lines: [one('hot')], customer: uuidv7() };
-      const { id } = JSON.parse(
-        await expect(send, { route: routes.holdStock, body, idempotencyKey: uuidv7() }, 201),
-      );
-      await expect(send, { route: routes.confirmOrder, params: { id }, idempotencyKey: uuidv7() }, 200);
+      const { id } = JSON.parse(await expect(send, { route: hold, body, idempotencyKey: uuidv7() }, 201));
+      await expect(send, { route: confirm, params: { id }, idempotencyKey: uuidv7() }, 200);
       return 1;
     },
   },
@@ -79,7 +78,7 @@ export const WORKLOADS = {
   },
   read: {
     items: [HOT],
-    operate: (send) => expect(send, { route: routes.getItem, params: { sku: 'hot' } }, 200).then(() => 0),
+    operate: (send) => expect(send, { route: getItem, params: { sku: 'hot' } }, 200).then(() => 0),
   },
 } satisfies Record<string, Workload>;
 

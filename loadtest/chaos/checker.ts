@@ -1,31 +1,53 @@
-import type { Item, LedgerEntry, Order } from '../../lib/stock/model.ts';
-import { isAnswer, isInDoubt, LIMIT, OPENING_STOCK, type Operation } from './history.ts';
+import type { Counts, StoredEntry, StoredItem, StoredOrder } from '../../lib/stock/records.ts';
+import { isAnswer, isInDoubt, isRead, type Kind, LIMIT, OPENING_STOCK, type Operation } from './history.ts';
 
 // This file imports only types from lib/, so that a mistake in the rules cannot hide itself here.
 
 /** One inventory as its store has it, after the sale has ended and every hold has run out. */
 export interface Books {
-  items: Item[];
-  orders: Order[];
-  ledger: LedgerEntry[];
+  items: StoredItem[];
+  orders: StoredOrder[];
+  ledger: StoredEntry[];
 }
 
 /** An order as its client was led to believe it stands. */
 interface Belief {
-  status: string;
+  /** The kinds of the commands on it that succeeded, in whatever order. */
+  did: Set<Kind>;
   customer?: string;
   units: Map<string, number>;
+  seen: Set<unknown>;
 }
 
 const succeeded = ({ attempts }: Operation): boolean =>
   attempts.some(({ status }) => status === 200 || status === 201);
-const sum = (numbers: number[]): number => numbers.reduce((total, each) => total + each, 0);
+
+function groupBy<Entry>(
+  entries: Entry[],
+  keyOf: (entry: Entry) => string | undefined,
+): Map<string | undefined, Entry[]> {
+  const groups = new Map<string | undefined, Entry[]>();
+  for (const entry of entries) if (!groups.get(keyOf(entry))?.push(entry)) groups.set(keyOf(entry), [entry]);
+  return groups;
+}
+
+function addTo<Key>(totals: Map<Key, number>, key: Key, amount: number): void {
+  totals.set(key, (totals.get(key) ?? 0) + amount);
+}
 
 export function* violations(history: Operation[], books: Books): Generator<string> {
-  const beliefs = beliefsOf(history);
+  const successes = history.filter(succeeded);
+  const beliefs = beliefsOf(successes);
+  const ledgers = groupBy(books.ledger, ({ sku }) => sku);
+  const onItems = groupBy(successes, ({ orderId, lines }) => (orderId ? undefined : lines[0]?.sku));
+  const promised = new Map<string, number>();
+  for (const belief of beliefs.values()) {
+    if (statusOf(belief) === 'confirmed')
+      for (const [sku, units] of belief.units) addTo(promised, sku, units);
+  }
   for (const item of books.items) {
-    yield* inLedger(item, books);
-    yield* inCounts(item, history, beliefs);
+    yield* inLedger(item, ledgers.get(item.sku) ?? [], onItems.get(item.sku) ?? []);
+    yield* inCounts(item, onItems.get(item.sku) ?? [], promised.get(item.sku) ?? 0);
   }
   if (books.items.length !== Object.keys(OPENING_STOCK).length) yield 'an item is missing';
   yield* inOrders(beliefs, books);
@@ -33,11 +55,13 @@ export function* violations(history: Operation[], books: Books): Generator<strin
   for (const operation of history) yield* inAnswers(operation);
 }
 
-function* inAnswers({ key, attempts }: Operation): Generator<string> {
-  const answers = attempts.filter(isAnswer);
-  const [first] = answers;
+function* inAnswers(operation: Operation): Generator<string> {
+  const { key, attempts } = operation;
   const surprise = attempts.find(({ status }) => ![0, 200, 201, 409, 503, 504].includes(status));
   if (surprise) yield `${key} got ${surprise.status} ${surprise.code}`;
+  if (isRead(operation)) return;
+  const answers = attempts.filter(isAnswer);
+  const [first] = answers;
   if (!first && attempts.some(isInDoubt)) yield `${key} was never settled by its retries`;
   if (first?.replayed && !attempts.slice(0, attempts.indexOf(first)).some(isInDoubt)) {
     yield `${key} was applied by an attempt that was answered 503`;
@@ -47,42 +71,49 @@ function* inAnswers({ key, attempts }: Operation): Generator<string> {
   }
 }
 
-function beliefsOf(history: Operation[]): Map<string, Belief> {
+function beliefsOf(successes: Operation[]): Map<string, Belief> {
   const beliefs = new Map<string, Belief>();
-  for (const { kind, orderId = '', lines, customer } of history.filter(succeeded)) {
-    const belief = beliefs.get(orderId);
-    if (kind === 'order' || kind === 'hold') {
-      const units = new Map(lines.map(({ sku, quantity }) => [sku, quantity]));
-      beliefs.set(orderId, { status: kind === 'order' ? 'confirmed' : 'expired', customer, units });
-    } else if (belief && kind === 'return') {
-      for (const { sku, quantity } of lines) belief.units.set(sku, (belief.units.get(sku) ?? 0) - quantity);
-    } else if (belief) {
-      belief.status = kind === 'confirm' ? 'confirmed' : 'cancelled';
-    }
+  for (const { kind, orderId, lines, customer, seen } of successes) {
+    if (!orderId) continue;
+    const belief = beliefs.get(orderId) ?? { did: new Set(), customer, units: new Map(), seen: new Set() };
+    beliefs.set(orderId, belief);
+    belief.did.add(kind);
+    belief.seen.add(seen);
+    for (const { sku, quantity } of lines) addTo(belief.units, sku, kind === 'return' ? -quantity : quantity);
   }
   return beliefs;
 }
 
-const unitsKept = ({ status, units }: Belief, sku: string): number =>
-  status === 'confirmed' ? (units.get(sku) ?? 0) : 0;
+const wasPaid = ({ did }: Belief): boolean => did.has('order') || did.has('confirm');
+
+function statusOf(belief: Belief): string {
+  if (belief.did.has('cancel') || belief.did.has('refund')) return 'cancelled';
+  return wasPaid(belief) ? 'confirmed' : 'expired';
+}
 
 function* inOrders(beliefs: Map<string, Belief>, { orders, ledger }: Books): Generator<string> {
   const stored = new Map(orders.map((order) => [order.id, order]));
   const takings = new Map<string | null, number>();
-  for (const { type, orderId } of ledger) {
-    if (type === 'sell' || type === 'hold') takings.set(orderId, (takings.get(orderId) ?? 0) + 1);
-  }
+  for (const { type, orderId } of ledger) if (type === 'sell' || type === 'hold') addTo(takings, orderId, 1);
   for (const id of new Set([...stored.keys(), ...takings.keys()])) {
     if (!beliefs.has(id ?? '')) yield `order ${id} exists, but no client was told of it`;
   }
   const perCustomer = new Map<string | undefined, number>();
   for (const [id, belief] of beliefs) {
-    const status = stored.get(id)?.status ?? 'lost';
-    if (status !== belief.status) yield `order ${id} should be ${belief.status}, but is ${status}`;
-    if (takings.get(id) !== belief.units.size) yield `order ${id} is not in the ledger exactly once`;
-    if ([...belief.units.values()].some((units) => units < 0))
-      yield `order ${id} returned more than it bought`;
-    perCustomer.set(belief.customer, (perCustomer.get(belief.customer) ?? 0) + unitsKept(belief, 'limited'));
+    const { did, units, seen } = belief;
+    const { status = 'lost', lines = [] } = stored.get(id) ?? {};
+    if (status !== statusOf(belief)) yield `order ${id} should be ${statusOf(belief)}, but is ${status}`;
+    if (takings.get(id) !== units.size) yield `order ${id} is not in the ledger exactly once`;
+    if ([...units.values()].some((kept) => kept < 0)) yield `order ${id} returned more than it bought`;
+    if (lines.some(({ sku, quantity, returned = 0 }) => quantity - returned !== units.get(sku)))
+      yield `order ${id} has lost a return`;
+    if (did.has('hold') && did.has('confirm') && did.has('cancel') && !did.has('refund'))
+      yield `order ${id} was paid, and cancelled as unpaid`;
+    if (!wasPaid(belief) && (did.has('return') || seen.has('confirmed')))
+      yield `order ${id} acted as paid without a confirm`;
+    if (seen.has('expired') && status !== 'expired')
+      yield `order ${id} was shown as expired, but is ${status}`;
+    if (status === 'confirmed') addTo(perCustomer, belief.customer, units.get('limited') ?? 0);
   }
   for (const [customer, units] of perCustomer)
     if (units > LIMIT) yield `${customer} has ${units}, past the limit`;
@@ -90,39 +121,46 @@ function* inOrders(beliefs: Map<string, Belief>, { orders, ledger }: Books): Gen
 
 function* inRestocks(history: Operation[], { ledger }: Books): Generator<string> {
   const applied = new Map<string | null, number>();
-  for (const { reason } of ledger) applied.set(reason, (applied.get(reason) ?? 0) + 1);
+  for (const { reason } of ledger) addTo(applied, reason, 1);
   for (const operation of history.filter(({ kind }) => kind === 'restock')) {
     const times = applied.get(operation.key) ?? 0;
     if (times !== Number(succeeded(operation))) yield `restock ${operation.key} was applied ${times} times`;
   }
 }
 
-function* inLedger(item: Item, { ledger }: Books): Generator<string> {
-  const counts = { available: 0, held: 0, sold: 0 };
+/** Replays the ledger. Whoever was shown a version must have been shown that version's counts. */
+function* inLedger(item: StoredItem, ledger: StoredEntry[], operations: Operation[]): Generator<string> {
+  const shown = groupBy(operations, ({ seen }) => String(Object(seen).version));
+  const counts: Counts = { available: 0, held: 0, sold: 0 };
+  const differs = (other: Counts): boolean =>
+    counts.available !== other.available || counts.held !== other.held || counts.sold !== other.sold;
   let lowest = 0;
-  for (const entry of ledger.filter(({ sku }) => sku === item.sku)) {
-    counts.available += entry.available;
-    counts.held += entry.held;
-    counts.sold += entry.sold;
+  let isPaused = false;
+  for (const { type, version, availableDelta, heldDelta, soldDelta } of ledger) {
+    counts.available += availableDelta;
+    counts.held += heldDelta;
+    counts.sold += soldDelta;
     lowest = Math.min(lowest, counts.available, counts.held, counts.sold);
+    if (isPaused && (type === 'sell' || type === 'hold'))
+      yield `${item.sku} was sold while paused, at version ${version}`;
+    for (const { key, kind, seen } of shown.get(String(version)) ?? []) {
+      if (differs(seen as Counts)) yield `${key} was shown counts that ${item.sku} never had`;
+      if (kind === 'pause' || kind === 'resume') isPaused = kind === 'pause';
+    }
   }
   if (lowest < 0) yield `${item.sku} was oversold by ${-lowest} at some point`;
-  if (counts.available !== item.available || counts.held !== item.held || counts.sold !== item.sold) {
-    yield `${item.sku} does not match its ledger`;
-  }
+  if (differs(item)) yield `${item.sku} does not match its ledger`;
 }
 
 function* inCounts(
-  { sku, available, held, sold }: Item,
-  history: Operation[],
-  beliefs: Map<string, Belief>,
+  { sku, available, held, sold }: StoredItem,
+  operations: Operation[],
+  promised: number,
 ): Generator<string> {
-  const restocked = history
-    .filter((operation) => operation.kind === 'restock' && succeeded(operation))
-    .flatMap(({ lines }) => lines);
-  const supplied =
-    (OPENING_STOCK[sku] ?? 0) + sum(restocked.map((line) => (line.sku === sku ? line.quantity : 0)));
-  const promised = sum([...beliefs.values()].map((belief) => unitsKept(belief, sku)));
+  const supplied = operations.reduce(
+    (sum, { lines }) => sum + (lines[0]?.quantity ?? 0),
+    OPENING_STOCK[sku] ?? 0,
+  );
   if (promised > supplied) yield `${sku} is oversold: ${promised} promised of ${supplied}`;
   if (sold !== promised || held !== 0 || available !== supplied - promised) {
     yield `${sku} has ${available} available, ${held} held and ${sold} sold, but clients bought ${promised} of ${supplied}`;

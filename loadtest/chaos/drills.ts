@@ -1,4 +1,4 @@
-import { routes } from '../../lib/http/routes.ts';
+import { adjustItem } from '../../lib/stock/commands/index.ts';
 import { httpClient } from '../client.ts';
 import { untilAnswered } from '../driver.ts';
 import type { Instance } from '../lab.ts';
@@ -10,7 +10,7 @@ const MAX_CATCH_ATTEMPTS = 200;
 async function msUntilSettled({ sale }: World, except?: Instance): Promise<number> {
   const startMs = performance.now();
   // Through the inventory's lock and a commit, with no effect on the counts.
-  const call = { route: routes.adjustItem, params: { sku: 'plenty' }, body: { delta: 0 } };
+  const call = { route: adjustItem, params: { sku: 'plenty' }, body: { delta: 0 } };
   const clients = sale.instances
     .filter((instance) => instance !== except)
     .map(({ port }) => httpClient(port));

@@ -3,12 +3,11 @@ import { Redis } from 'ioredis';
 import { nowMs } from '../../lib/clock.ts';
 import type { LocalServer } from '../../lib/local/servers.ts';
 import { KEY_PREFIX } from '../../lib/lock/redis/ticket.ts';
-import { locksOf } from '../../lib/stock/locks.ts';
 import { reap } from '../../lib/stock/reap.ts';
 import { DEFAULT_INVENTORY } from '../../lib/stock/text.ts';
 import type { Instance } from '../lab.ts';
 import type { NetworkLink } from '../proxy.ts';
-import type { Random } from './random.ts';
+import type { Random } from '../random.ts';
 import type { Sale } from './sale.ts';
 
 export interface World {
@@ -28,8 +27,10 @@ const stall = (random: Random): Promise<void> =>
   sleep(random.oneIn(2) ? random.between(20, 400) : random.between(1500, 2200));
 
 async function holderOf({ sale }: World): Promise<Instance | undefined> {
-  const locks = await locksOf(sale.service.lockBackends, DEFAULT_INVENTORY).catch(() => []);
-  return sale.instances.find(({ daemon }) => daemon.pid === locks[0]?.holder?.pid);
+  const { stock, lockBackends } = sale.service;
+  const key = await stock.lockKey(DEFAULT_INVENTORY).catch(() => '');
+  const locks = await Promise.all(lockBackends.map((backend) => backend.list([key]).catch(() => [])));
+  return sale.instances.find(({ daemon }) => locks.flat().some(({ holder }) => holder?.pid === daemon.pid));
 }
 
 /** Stops instances in turn until one is caught holding the lock. */
@@ -103,7 +104,7 @@ const flushLocks: Fault = async ({ servers, store }) => {
 };
 
 const overlapReapers: Fault = ({ sale: { service } }) =>
-  Promise.all([1, 2, 3].map(() => reap(service, service.lockBackends, nowMs() + 200)));
+  Promise.all([1, 2, 3].map(() => reap(service.stock, service.lockBackends, nowMs() + 200)));
 
 interface Kind {
   name: string;

@@ -1,12 +1,27 @@
-/** What one client asked for and was told, as the client saw it. */
+export type Kind =
+  | 'order'
+  | 'hold'
+  | 'confirm'
+  | 'cancel'
+  | 'refund'
+  | 'return'
+  | 'restock'
+  | 'pause'
+  | 'resume'
+  | 'read item'
+  | 'read order';
+
+/** What one client asked for and was told, as the client saw it. A `refund` cancels from `confirmed`. */
 export interface Operation {
   inventory: string;
   key: string;
-  kind: 'order' | 'hold' | 'confirm' | 'cancel' | 'return' | 'restock';
+  kind: Kind;
   lines: { sku: string; quantity: number }[];
   customer?: string;
   /** The order that it acted on, or made. */
   orderId?: string;
+  /** The item that it was shown, or the order's status. */
+  seen?: { version: number; available: number; held: number; sold: number } | string;
   /** All with the same key, in turn. */
   attempts: Attempt[];
 }
@@ -21,8 +36,15 @@ export interface Attempt {
 }
 
 export const isInDoubt = ({ status }: Attempt): boolean => status === 0 || status === 504;
-export const isAnswer = ({ status }: Attempt): boolean => status > 0 && status < 500;
+export const isAnswer = ({ status }: Attempt): boolean => status > 0 && status <= 500;
+export const isRead = ({ kind }: Operation): boolean => kind.startsWith('read');
 
-/** `scarce` is sold out most of the time, and `limited` has a limit per customer. */
-export const OPENING_STOCK: Record<string, number> = { scarce: 20, limited: 1_000_000, plenty: 10_000_000 };
+/** For large carts. The names are as long as a SKU may be. */
+export const CATALOGUE = Array.from({ length: 100 }, (_, index) => `${index} "é"`.padEnd(255, '-'));
+
+/** `scarce` is sold out most of the time, `limited` has a limit per customer, and `seasonal` is often paused. */
+export const OPENING_STOCK: Record<string, number> = {
+  scarce: 20,
+  ...Object.fromEntries(['limited', 'seasonal', 'plenty', ...CATALOGUE].map((sku) => [sku, 10_000_000])),
+};
 export const LIMIT = 3;

@@ -2,13 +2,15 @@ import { randomInt } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Command, Option } from 'commander';
 import { counted, EXIT_FAILED, flag, runProgram, withProgress } from '../../lib/cli/terminal.ts';
-import { type Env, numberSetting, STORES } from '../../lib/service/settings.ts';
+import { type Env, numberSetting } from '../../lib/service/settings.ts';
+import { isUsed, STORES, STRATEGIES, type StoreName, type Strategy } from '../../lib/stock/strategies.ts';
 import { DEFAULT_INVENTORY } from '../../lib/stock/text.ts';
 import { Lab } from '../lab.ts';
 import { NetworkLink } from '../proxy.ts';
+import { Random } from '../random.ts';
 import { runDrills } from './drills.ts';
 import { FAULTS, type World } from './faults.ts';
-import { Random } from './random.ts';
+import { isRead } from './history.ts';
 import { startSale } from './sale.ts';
 
 interface Options {
@@ -17,44 +19,49 @@ interface Options {
   operations: number;
   shoppers: number;
   drills: number;
-  store?: string;
+  store?: StoreName;
   strategy?: string;
   unguarded?: boolean;
 }
 
-const LOCKS = ['redis-lock', 'mysql-lock'];
+/** `mixed` has one instance on each strategy, all at once. */
+const MIXES = ['redis-lock', 'mysql-lock', 'mixed'];
 const INSTANCES = 3;
 const MAX_SHOWN = 10;
 /** The longest rest between two faults of one target, in which the sale recovers. */
 const MAX_REST_MS = 3000;
 
-async function buildWorld(lab: Lab, store: string, strategy: string, options: Options): Promise<World> {
+async function buildWorld(lab: Lab, store: StoreName, mix: string, options: Options): Promise<World> {
   const servers = { mysql: await lab.mysql(), redis: await lab.redis() };
-  const envWith = (mysqlUrl: string, redisUrl: string): Env => ({
+  const strategies: Strategy[] =
+    mix === 'mixed'
+      ? STRATEGIES.filter((each) => each !== 'pessimistic' || store === 'mysql')
+      : Array(INSTANCES).fill(mix);
+  const envWith = (mysqlUrl: string, redisUrl: string, strategy?: Strategy): Env => ({
     STOCKLOCK_MYSQL_URL: mysqlUrl,
     STOCKLOCK_REDIS_URL: redisUrl,
     STOCKLOCK_STORE: store,
     STOCKLOCK_STRATEGY: strategy,
   });
   const links: NetworkLink[] = [];
-  const through = async (name: keyof typeof servers): Promise<string> => {
+  const through = async (name: StoreName, strategy: Strategy): Promise<string> => {
     const { link, url } = await NetworkLink.inFrontOf(servers[name].url);
     lab.onClose(() => link.close());
-    if (store === name || strategy.startsWith(name)) links.push(link);
+    if (isUsed(name, store, strategy)) links.push(link);
     return url;
   };
   const instanceEnvs: Env[] = [];
-  while (instanceEnvs.length < INSTANCES)
-    instanceEnvs.push(envWith(await through('mysql'), await through('redis')));
+  for (const strategy of strategies)
+    instanceEnvs.push(envWith(await through('mysql', strategy), await through('redis', strategy), strategy));
   const sale = await startSale(lab, {
     ...options,
-    env: envWith(servers.mysql.url, servers.redis.url),
+    env: envWith(servers.mysql.url, servers.redis.url, strategies[0]),
     instanceEnvs,
     inventories: [DEFAULT_INVENTORY],
     contender: options.unguarded ? 'unguarded' : undefined,
   });
-  const used = Object.entries(servers).filter(([name]) => store === name || strategy.startsWith(name));
-  return { sale, store, links, servers: Object.fromEntries(used) };
+  const used = STORES.filter((name) => strategies.some((strategy) => isUsed(name, store, strategy)));
+  return { sale, store, links, servers: Object.fromEntries(used.map((name) => [name, servers[name]])) };
 }
 
 /** Injects faults until there have been enough of them, and of operations. Returns their names. */
@@ -90,7 +97,7 @@ function tally(names: (string | number)[]): string {
     .join(', ');
 }
 
-async function runPair(lab: Lab, store: string, strategy: string, options: Options): Promise<void> {
+async function runPair(lab: Lab, store: StoreName, strategy: string, options: Options): Promise<void> {
   console.log(`${store} store, ${strategy}, seed ${options.seed}`);
   const world = await buildWorld(lab, store, strategy, options);
   const stalls = Object.entries(await runDrills(world, options.drills));
@@ -104,10 +111,13 @@ async function runPair(lab: Lab, store: string, strategy: string, options: Optio
     attempts.map(({ status }) => (status ? `${status}:` : 'no answer:')),
   );
   console.log(`  ${counted(injected.length, 'fault')}: ${tally(injected)}`);
-  console.log(`  ${counted(history.length, 'operation')}: ${tally(statuses)}`);
+  console.log(
+    `  ${counted(history.length, 'operation')}, of which ${counted(history.filter(isRead).length, 'read')}: ${tally(statuses)}`,
+  );
   console.log(`  ${counted(violations.length, 'violation')}`);
   if (violations.length === 0) return;
-  for (const violation of violations.slice(0, MAX_SHOWN)) console.log(`    ${violation}`);
+  for (const violation of violations.slice(0, MAX_SHOWN))
+    console.log(`    ${violation.replace(/-{9,}/g, '…')}`);
   console.log(
     `  Repeat the schedule with: npm run chaos -- --seed ${options.seed} --store ${store} --strategy ${strategy}`,
   );
@@ -126,24 +136,26 @@ await runProgram(
     )
     .option(
       '--faults <count>',
-      'at least this many, for each store and lock',
+      'at least this many, for each store and strategy',
       flag(numberSetting(1, 2000)),
       40,
     )
     .option(
       '--operations <count>',
-      'at least this many, for each store and lock',
+      'at least this many, for each store and strategy',
       flag(numberSetting(1, 1_000_000)),
       10_000,
     )
     .option('--shoppers <count>', 'concurrent clients', flag(numberSetting(1, 2000)), 200)
     .option('--drills <rounds>', 'first time the recovery from single faults', flag(numberSetting(0, 100)), 0)
     .addOption(new Option('--store <name>', 'only this store').choices(STORES))
-    .addOption(new Option('--strategy <name>', 'only this lock').choices(LOCKS))
+    .addOption(
+      new Option('--strategy <name>', 'only this lock, or mixed for all strategies at once').choices(MIXES),
+    )
     .option('--unguarded', "remove the lock and the commit's guard, to see the checker fail")
     .action(async (options: Options) => {
       for (const store of options.store ? [options.store] : STORES) {
-        for (const strategy of options.strategy ? [options.strategy] : LOCKS) {
+        for (const strategy of options.strategy ? [options.strategy] : MIXES) {
           await Lab.run((lab) => runPair(lab, store, strategy, options));
         }
       }

@@ -1,14 +1,17 @@
 import { setTimeout as sleep } from 'node:timers/promises';
+import { nowMs } from '../../lib/clock.ts';
 import type { Service } from '../../lib/service/service.ts';
 import type { Env } from '../../lib/service/settings.ts';
-import { Reader } from '../../lib/stock/reads.ts';
+import { audit } from '../../lib/stock/audit.ts';
+import { reap } from '../../lib/stock/reap.ts';
+import type { StockStore } from '../../lib/stock/stores/store.ts';
 import { stockUp } from '../books.ts';
 import { httpClient } from '../client.ts';
 import { drive } from '../driver.ts';
 import type { Instance, Lab } from '../lab.ts';
+import { Random } from '../random.ts';
 import { type Books, violations } from './checker.ts';
 import { LIMIT, OPENING_STOCK, type Operation } from './history.ts';
-import { Random } from './random.ts';
 import { Shopper } from './shopper.ts';
 
 export interface SaleOptions {
@@ -36,6 +39,7 @@ export interface Sale {
 const CLIENT_TIMEOUT_MS = 4000;
 const MAX_STALL_MS = 60_000;
 const PAGE = 10_000;
+const LONGEST_HOLD_MS = 2000;
 
 /** Starts a mixed sale on separate instances. It runs until `finish`. */
 export async function startSale(lab: Lab, options: SaleOptions): Promise<Sale> {
@@ -89,29 +93,55 @@ export async function startSale(lab: Lab, options: SaleOptions): Promise<Sale> {
     async finish() {
       closing.abort();
       await running;
+      const found = await reapEverything(service);
       const history = shoppers.flatMap((shopper) => shopper.history);
-      const found: string[] = [];
       for (const inventory of inventories) {
         const own = history.filter((operation) => operation.inventory === inventory);
-        for (const violation of violations(own, await closedBooks(service, inventory))) found.push(violation);
+        for (const [index, target] of targets.entries()) {
+          const last = new Shopper(inventory, `last-${index}`, new Random(seed), [target], {
+            isPatient: true,
+          });
+          for (const sku of await unsellable(last, `last-${index}`))
+            found.push(`${sku} cannot be sold by instance ${index}`);
+          for (const list of [own, history]) list.push(...last.history);
+        }
+        await audit(service.stock.store, inventory, ({ sku, problem }) => found.push(`${sku}: ${problem}`));
+        for (const violation of violations(own, await booksOf(service.stock.store, inventory)))
+          found.push(violation);
       }
       return { history, violations: found };
     },
   };
 }
 
-async function closedBooks(service: Service, inventory: string): Promise<Books> {
-  const reader = new Reader(service, inventory);
-  const books: Books = { items: [], orders: [], ledger: [] };
-  // Holds last two seconds. One that never ends is the checker's to report.
-  for (let look = 0; look < 30 && (look === 0 || books.items.some(({ held }) => held > 0)); look++) {
-    await sleep(200);
-    books.items = (await reader.items('', 100)).entries;
-  }
-  for await (const orders of service.store.orders(inventory)) books.orders.push(...orders);
+/** One run of the reaper must release every hold. One that is left is the checker's to report. */
+async function reapEverything({ stock, lockBackends }: Service): Promise<string[]> {
+  await sleep(LONGEST_HOLD_MS);
+  const { errors } = await reap(stock, lockBackends, nowMs() + MAX_STALL_MS);
+  return errors.map((error) => `the reaper failed: ${error}`);
+}
+
+/** Once the faults have stopped, every item must sell as soon as it is in stock and on sale. */
+async function unsellable(shopper: Shopper, customer: string): Promise<string[]> {
+  const succeeds = async (kind: Operation['kind'], sku: string, quantity = 1): Promise<boolean> => {
+    const { attempts } = await shopper.perform({ kind, lines: [{ sku, quantity }], customer });
+    return attempts.some(({ status }) => status === 200 || status === 201);
+  };
+  await succeeds('restock', 'scarce');
+  await succeeds('resume', 'seasonal', 0);
+  const skus = Object.keys(OPENING_STOCK);
+  const sold = await Promise.all(skus.map((sku) => succeeds('order', sku)));
+  return skus.filter((_, index) => !sold[index]);
+}
+
+async function booksOf(store: StockStore, inventory: string): Promise<Books> {
+  const books: Books = { items: await store.items(inventory, '', 1000), orders: [], ledger: [] };
+  for await (const orders of store.orders(inventory)) books.orders.push(...orders);
   for (const { sku, version } of books.items) {
     for (let from = 1; from <= version; from += PAGE) {
-      books.ledger.push(...(await service.store.ledger(inventory, [{ sku, from, to: from + PAGE - 1 }])));
+      books.ledger.push(
+        ...(await store.ledger(inventory, [{ sku, from, to: Math.min(version, from + PAGE - 1) }])),
+      );
     }
   }
   return books;

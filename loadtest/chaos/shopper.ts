@@ -1,78 +1,107 @@
 import { hash } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { routes } from '../../lib/http/routes.ts';
+import * as commands from '../../lib/stock/commands/index.ts';
 import type { Call, Send } from '../client.ts';
-import { type Attempt, isAnswer, isInDoubt, OPENING_STOCK, type Operation } from './history.ts';
-import type { Random } from './random.ts';
+import type { Random } from '../random.ts';
+import { type Attempt, CATALOGUE, isAnswer, isInDoubt, isRead, type Operation } from './history.ts';
 
 const MAX_ATTEMPTS = 400;
 const RETRY_PAUSE_MS = 100;
+const ABANDONED_AT_ONCE = 150;
 
 type Intent = Pick<Operation, 'kind' | 'lines' | 'customer' | 'orderId'>;
 
-/** One client. It acts only on its own orders, one request at a time, so its history fixes their state. */
+/** One client, who is by turns a buyer, a reader and an operator. Its commands on an order race each other. */
 export class Shopper {
   readonly history: Operation[] = [];
   readonly #inventory: string;
   readonly #name: string;
   readonly #random: Random;
   readonly #instances: Send[];
+  readonly #isPatient: boolean;
 
-  constructor(inventory: string, name: string, random: Random, instances: Send[]) {
+  constructor(
+    inventory: string,
+    name: string,
+    random: Random,
+    instances: Send[],
+    { isPatient = false } = {},
+  ) {
+    this.#isPatient = isPatient;
     this.#inventory = inventory;
     this.#name = name;
     this.#random = random;
     this.#instances = instances;
   }
 
-  async visit(): Promise<void> {
+  visit(): Promise<unknown> {
     const random = this.#random;
-    if (random.oneIn(8)) {
-      await this.#perform({ kind: 'restock', lines: [{ sku: 'scarce', quantity: random.between(1, 3) }] });
-      return;
-    }
-    const skus = new Set([
-      random.pick(Object.keys(OPENING_STOCK)),
-      random.pick(['plenty', 'plenty', 'scarce']),
-    ]);
-    const lines = [...skus].map((sku) => ({ sku, quantity: random.between(1, 2) }));
-    const customer = skus.has('limited')
-      ? `customer ${Math.floor(this.history.length / 10)}.${random.between(1, 8)}`
-      : undefined;
-    const { orderId } = await this.#perform({ kind: random.pick(['order', 'hold']), lines, customer });
-    for (let steps = orderId ? random.between(0, 3) : 0; steps > 0; steps--) {
-      const kind = random.pick(['confirm', 'confirm', 'cancel', 'return'] as const);
-      await this.#perform({
-        kind,
-        orderId,
-        lines: kind === 'return' ? [{ ...random.pick(lines), quantity: 1 }] : [],
-      });
-    }
+    const on = (sku: string, kind: Operation['kind'], quantity = 0): Promise<Operation> =>
+      this.perform({ kind, lines: [{ sku, quantity }] });
+    if (random.oneIn(8)) return on('scarce', 'restock', random.between(1, 3));
+    if (random.oneIn(40)) return on('seasonal', random.pick(['pause', 'resume', 'resume']));
+    if (random.oneIn(5)) return on(random.pick(['scarce', 'plenty', random.pick(CATALOGUE)]), 'read item');
+    if (!random.oneIn(1000)) return this.#checkOut();
+    return Promise.all(
+      Array.from({ length: ABANDONED_AT_ONCE }, () => this.perform({ kind: 'hold', ...this.#cart() })),
+    );
   }
 
-  async #perform(intent: Intent): Promise<Operation> {
-    const operation: Operation = {
-      ...intent,
-      inventory: this.#inventory,
-      key: `${this.#name}.${this.history.length}`,
-      attempts: [],
-    };
+  async perform(intent: Intent): Promise<Operation> {
+    const key = `${this.#name}.${this.history.length}`;
+    const operation: Operation = { ...intent, inventory: this.#inventory, key, attempts: [] };
     this.history.push(operation);
-    const call = {
-      ...this.#toCall(operation),
-      query: { inventory: this.#inventory },
-      idempotencyKey: operation.key,
-    };
+    const call = { ...this.#toCall(operation), query: { inventory: this.#inventory }, idempotencyKey: key };
     const { attempts } = operation;
     while (attempts.length < MAX_ATTEMPTS) {
       const attempt = await this.#attempt(call, operation);
       attempts.push(attempt);
-      // Some repeat a request that was answered. Some believe a 503 and walk away.
-      if (isAnswer(attempt) && !this.#random.oneIn(20)) break;
-      if (attempt.status === 503 && !attempts.some(isInDoubt) && this.#random.oneIn(2)) break;
+      // Some repeat a write that was answered. Some believe a 503 and walk away.
+      if (isAnswer(attempt) && (isRead(operation) || !this.#random.oneIn(20))) break;
+      const mayLeave = attempt.status === 503 && !this.#isPatient && !attempts.some(isInDoubt);
+      if (mayLeave && this.#random.oneIn(2)) break;
       if (!isAnswer(attempt)) await sleep(RETRY_PAUSE_MS);
     }
     return operation;
+  }
+
+  #cart(): Pick<Operation, 'lines' | 'customer'> {
+    const random = this.#random;
+    const skus = new Set([
+      random.pick(['scarce', 'limited', 'seasonal', 'plenty']),
+      random.pick(['plenty', 'plenty', 'scarce']),
+    ]);
+    const large = random.oneIn(60) ? CATALOGUE.slice(0, random.between(1, 100 - skus.size)) : [];
+    const lines = [...skus, ...large].map((sku) => ({ sku, quantity: random.between(1, 2) }));
+    const customer = `customer ${Math.floor(this.history.length / 10)}.${random.between(1, 8)}`;
+    if (large.length > 0) return { lines, customer: customer.padEnd(255, '-') };
+    return { lines, customer: skus.has('limited') ? customer : undefined };
+  }
+
+  async #checkOut(): Promise<void> {
+    const random = this.#random;
+    const cart = this.#cart();
+    const { orderId } = await this.perform({ kind: random.pick(['order', 'hold']), ...cart });
+    const step = (): Promise<Operation> => {
+      const kind = random.pick([
+        'confirm',
+        'confirm',
+        'cancel',
+        'refund',
+        'return',
+        'return',
+        'return',
+        'read order',
+      ] as const);
+      return this.perform({
+        kind,
+        orderId,
+        lines: kind === 'return' ? [{ ...random.pick(cart.lines), quantity: 1 }] : [],
+      });
+    };
+    for (let rounds = orderId ? random.between(0, 2) : 0; rounds > 0; rounds--) {
+      await Promise.all(Array.from({ length: random.between(1, 3) }, step));
+    }
   }
 
   async #attempt(call: Call, operation: Operation): Promise<Attempt> {
@@ -80,31 +109,36 @@ export class Shopper {
       .pick(this.#instances)(call)
       .catch(() => undefined);
     if (!response) return { status: 0 };
-    const { code, id } = JSON.parse(response.body);
+    const { code, id, status, version, available, held, sold } = JSON.parse(response.body);
     operation.orderId ??= id;
+    if (!code) operation.seen = id ? status : { version, available, held, sold };
     const replayed = 'idempotent-replayed' in response.headers;
     return { status: response.statusCode, code, replayed, digest: hash('md5', response.body, 'base64') };
   }
 
   #toCall({ kind, lines, customer, orderId = '', key }: Operation): Call {
-    const params = { id: orderId };
+    const params = { id: orderId, sku: lines[0]?.sku ?? '' };
     switch (kind) {
       case 'order':
-        return { route: routes.deductStock, body: { lines, customer } };
+        return { route: commands.deduct, body: { lines, customer } };
       case 'hold':
-        return { route: routes.holdStock, body: { lines, customer, ttlSeconds: this.#random.between(1, 2) } };
+        return { route: commands.hold, body: { lines, customer, ttlSeconds: this.#random.between(1, 2) } };
       case 'confirm':
-        return { route: routes.confirmOrder, params };
       case 'cancel':
-        return { route: routes.cancelOrder, params };
+        return { route: commands[kind], params };
+      case 'refund':
+        return { route: commands.cancel, params, body: { from: 'confirmed' } };
       case 'return':
-        return { route: routes.returnLines, params, body: { lines } };
+        return { route: commands.returnLines, params, body: { lines } };
       case 'restock':
-        return {
-          route: routes.adjustItem,
-          params: { sku: 'scarce' },
-          body: { delta: lines[0]?.quantity, reason: key },
-        };
+        return { route: commands.adjustItem, params, body: { delta: lines[0]?.quantity, reason: key } };
+      case 'pause':
+      case 'resume':
+        return { route: commands.configureItem, params, body: { paused: kind === 'pause' } };
+      case 'read item':
+        return { route: commands.getItem, params };
+      case 'read order':
+        return { route: commands.getOrder, params };
     }
   }
 }

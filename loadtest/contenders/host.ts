@@ -4,7 +4,9 @@ import { readKeys } from '../../lib/http/auth.ts';
 import { openContender } from './index.ts';
 
 // The host of `stocklock serve` around the contender that the first argument names. It runs until killed.
-await serve(await openContender(process.argv[2] ?? '', process.env), {
+const { service, build } = await openContender(process.argv[2] ?? '', process.env);
+await serve(service, {
+  build,
   keys: readKeys(process.env, { isLocal: false }),
   port: readPort('PORT'),
   host: LOOPBACK,

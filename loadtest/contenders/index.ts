@@ -1,17 +1,23 @@
+import type { Writable } from 'node:stream';
+import type middy from '@middy/core';
+import { buildHandlers } from '../../lib/cli/serve.ts';
 import { openService, type Service } from '../../lib/service/service.ts';
-import { type Env, readSettings, STRATEGIES } from '../../lib/service/settings.ts';
-import type { Submit } from '../../lib/stock/strategies.ts';
+import { type Env, readSettings } from '../../lib/service/settings.ts';
+import type { Engine } from '../../lib/stock/engine.ts';
+import { STRATEGIES } from '../../lib/stock/strategies.ts';
 import { lockedSale } from './locked-sale.ts';
 import { LOCKS } from './locks.ts';
 import { luaScript } from './lua.ts';
 import { noLock, processLock } from './naive.ts';
 import { conditionalUpdate, storedProcedure } from './sql.ts';
+import type { Submit } from './tables.ts';
 import { unguarded } from './unguarded.ts';
 
 /** A way to settle orders inside the same handler stack. Without `submit` it is stocklock itself. */
 interface Contender {
   env?: Env;
-  submit?(env: Env, service: Service): Submit;
+  submit?(env: Env): Submit;
+  engine?(ours: Engine): Engine;
 }
 
 const ON_REDIS = { STOCKLOCK_STORE: 'redis' };
@@ -32,8 +38,22 @@ export const CONTENDERS: Record<string, Contender> = {
   'lua-script': { env: ON_REDIS, submit: luaScript },
 };
 
-export async function openContender(name: string, env: Env, logFd?: number): Promise<Service> {
-  const contender = { ...CONTENDERS, ...NAIVE, unguarded: { submit: unguarded } }[name] as Contender;
-  const service = await openService(readSettings({ ...env, ...contender.env }), logFd);
-  return { ...service, submit: contender.submit?.(env, service) ?? service.submit };
+export async function openContender(
+  name: string,
+  env: Env,
+  logOutput?: Writable,
+): Promise<{ service: Service; build: typeof buildHandlers }> {
+  const contender = { ...CONTENDERS, ...NAIVE, unguarded: { engine: unguarded } }[name] as Contender;
+  const service = await openService(readSettings({ ...env, ...contender.env }), logOutput);
+  const stock = contender.engine?.(service.stock) ?? service.stock;
+  const submit = contender.submit?.(env);
+  if (!submit) return { service: { ...service, stock }, build: buildHandlers };
+  return {
+    service: { ...service, stock: { ...stock, async connect() {} } },
+    build(api) {
+      const handlers = buildHandlers(api);
+      (handlers['deduct-stock'] as unknown as middy.MiddyfiedHandler).handler(submit as never);
+      return handlers;
+    },
+  };
 }

@@ -1,13 +1,12 @@
 import type { Env } from '../../lib/service/settings.ts';
-import type { Submit } from '../../lib/stock/strategies.ts';
 import type { Locking } from './locks.ts';
-import { onConnection, poolFor, read, record, SOLD_OUT, saleOf, takeStock } from './tables.ts';
+import { onConnection, poolFor, read, record, SOLD_OUT, type Submit, saleOf, takeStock } from './tables.ts';
 
 /** The classic handler: lock each SKU, read, check, write. Two round trips inside the lock. */
 export function lockedSale(env: Env, locking: Locking): Submit {
   const pool = poolFor(env);
-  return (command) => {
-    const sale = saleOf(command);
+  return (call) => {
+    const sale = saleOf(call);
     return locking(
       sale.lines.map(({ sku }) => `${sale.inventory}:${sku}`),
       async () => {

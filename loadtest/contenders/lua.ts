@@ -1,9 +1,8 @@
 import { Redis } from 'ioredis';
 import { LUA_PRELUDE, Script } from '../../lib/db/redis.ts';
 import type { Env } from '../../lib/service/settings.ts';
-import { keyOf } from '../../lib/stock/redis/scripts.ts';
-import type { Submit } from '../../lib/stock/strategies.ts';
-import { replayOf, SOLD_OUT, saleOf } from './tables.ts';
+import { keyOf } from '../../lib/stock/stores/redis/scripts.ts';
+import { replayOf, SOLD_OUT, type Submit, saleOf } from './tables.ts';
 
 const PARTS = ['items', 'ledger', 'orders', 'orderIds', 'receipts', 'receiptAges'] as const;
 
@@ -29,7 +28,7 @@ for number, row in ipairs(rows) do
   lines[number], versions[number] = {sku = sku, quantity = quantity, remaining = row[3]}, row[2]
 end
 local order = {id = id, status = 'confirmed', lines = lines, createdAt = createdAt}
-receipt = cjson.encode({fingerprint = fingerprint, outcome = {value = order, created = true}})
+receipt = cjson.encode({fingerprint = fingerprint, outcome = {value = order}})
 order.itemVersions = versions
 redis.call('HSET', orders, id, cjson.encode(order))
 redis.call('RPUSH', orderIds, id)
@@ -41,8 +40,8 @@ return {receipt, 0}
 /** The whole sale as one script on the Redis store: one round trip and no lock. */
 export function luaScript(env: Env): Submit {
   const redis = new Redis(env.STOCKLOCK_REDIS_URL ?? '');
-  return async (command) => {
-    const { inventory, orderId, key, fingerprint, lines } = saleOf(command);
+  return async (call) => {
+    const { inventory, orderId, key, fingerprint, lines } = saleOf(call);
     const [receipt, isReplay] = await sell.run(
       redis,
       PARTS.map((part) => keyOf(inventory, part)),

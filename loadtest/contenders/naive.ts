@@ -1,16 +1,15 @@
 import { withLock } from '../../lib/lock/index.ts';
 import { memoryLocks } from '../../lib/lock/memory.ts';
 import type { Env } from '../../lib/service/settings.ts';
-import type { Submit } from '../../lib/stock/strategies.ts';
-import { poolFor, read, SOLD_OUT, saleOf } from './tables.ts';
+import { poolFor, read, SOLD_OUT, type Submit, saleOf } from './tables.ts';
 
 // These two are wrong on purpose. They show the overselling that the real handler prevents.
 
 /** Reads the stock, checks it, and writes back what it computed, over whatever others wrote meanwhile. */
 export function noLock(env: Env): Submit {
   const pool = poolFor(env);
-  return async (command) => {
-    const sale = saleOf(command);
+  return async (call) => {
+    const sale = saleOf(call);
     const stocked = await read(pool, sale);
     if (!Array.isArray(stocked)) return stocked;
     if (stocked.some(({ remaining }) => remaining < 0)) return SOLD_OUT;
@@ -20,7 +19,7 @@ export function noLock(env: Env): Submit {
         [remaining, quantity, sale.inventory, sku],
       );
     }
-    return { value: { id: sale.orderId, status: 'confirmed', lines: stocked }, created: true };
+    return { value: { id: sale.orderId, status: 'confirmed', lines: stocked } };
   };
 }
 
@@ -28,5 +27,5 @@ export function noLock(env: Env): Submit {
 export function processLock(env: Env): Submit {
   const sell = noLock(env);
   const backend = memoryLocks();
-  return (command) => withLock({ backend, key: command.inventory }, () => sell(command));
+  return (call) => withLock({ backend, key: call.inventory }, () => sell(call));
 }

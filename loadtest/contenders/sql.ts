@@ -1,6 +1,14 @@
 import type { Env } from '../../lib/service/settings.ts';
-import type { Submit } from '../../lib/stock/strategies.ts';
-import { onConnection, poolFor, record, replayOf, SOLD_OUT, saleOf, takeStock } from './tables.ts';
+import {
+  onConnection,
+  poolFor,
+  record,
+  replayOf,
+  SOLD_OUT,
+  type Submit,
+  saleOf,
+  takeStock,
+} from './tables.ts';
 
 /**
  * A transaction around `UPDATE ... WHERE available >= ?`. Its statements go in two batches, so the row
@@ -8,9 +16,9 @@ import { onConnection, poolFor, record, replayOf, SOLD_OUT, saleOf, takeStock } 
  */
 export function conditionalUpdate(env: Env): Submit {
   const pool = poolFor(env);
-  return (command) =>
+  return (call) =>
     onConnection(pool, async (connection) => {
-      const sale = saleOf(command);
+      const sale = saleOf(call);
       const { inventory, key, lines } = sale;
       const [results] = await connection.query({
         rowsAsArray: true,
@@ -64,7 +72,7 @@ export const SELL_PROCEDURE = `
     START TRANSACTION;
     ${LINE_NUMBERS.map(takeLine).join('')}
     SET v_order = CONCAT('{"id":"', p_order, '","status":"confirmed","lines":[', v_lines, '],"createdAt":"', p_created, '"'),
-      v_receipt = CONCAT('{"fingerprint":"', p_fingerprint, '","outcome":{"created":true,"value":', v_order, '}}}');
+      v_receipt = CONCAT('{"fingerprint":"', p_fingerprint, '","outcome":{"value":', v_order, '}}}');
     INSERT INTO stocklock_orders VALUES (p_inventory, CAST(p_order AS BINARY), CONCAT(v_order, ',"itemVersions":[', v_versions, ']}'));
     INSERT INTO stocklock_receipts VALUES (p_inventory, p_key, v_now, v_receipt);
     COMMIT;
@@ -74,8 +82,8 @@ export const SELL_PROCEDURE = `
 /** The conditional update as one prepared call, so no lock is held across the network. */
 export function storedProcedure(env: Env): Submit {
   const pool = poolFor(env);
-  return async (command) => {
-    const { inventory, orderId, key, fingerprint, lines } = saleOf(command);
+  return async (call) => {
+    const { inventory, orderId, key, fingerprint, lines } = saleOf(call);
     const lineArguments = LINE_NUMBERS.flatMap((n) => [
       lines[n - 1]?.sku ?? null,
       lines[n - 1]?.quantity ?? null,

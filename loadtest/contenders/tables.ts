@@ -1,9 +1,14 @@
 import { createPool, type Pool, type PoolConnection } from 'mysql2/promise';
 import type { Env } from '../../lib/service/settings.ts';
-import { type Command, type Line, type Outcome, refuse } from '../../lib/stock/model.ts';
+import { type Call, jobOf } from '../../lib/stock/job.ts';
+import type { Line } from '../../lib/stock/records.ts';
+import type { Outcome } from '../../lib/stock/stores/store.ts';
 
 // What every hand-written contender shares: it sells orders, and makes the same durable writes as
 // stocklock does (item, ledger, order, receipt) in the same tables, so that one audit checks them all.
+
+/** What stands in for the lock and its holder at the end of the middy chain. */
+export type Submit = (call: Call) => Promise<Outcome>;
 
 export interface Sale {
   inventory: string;
@@ -20,17 +25,18 @@ export interface Stocked extends Line {
   version: number;
 }
 
-export function saleOf({ inventory, action, receipt }: Command): Sale {
-  if (action.type !== 'order' || !receipt) throw new Error('This contender only sells');
+export function saleOf(call: Call): Sale {
+  const { id, inventory, command, input, receipt } = jobOf(call);
+  if (command !== 'deduct' || !receipt) throw new Error('This contender only sells');
   return {
     inventory,
-    orderId: action.orderId,
-    lines: action.lines.toSorted((a, b) => (a.sku < b.sku ? -1 : 1)),
+    orderId: id,
+    lines: (input as { lines: Line[] }).lines.toSorted((a, b) => (a.sku < b.sku ? -1 : 1)),
     ...receipt,
   };
 }
 
-export const SOLD_OUT = refuse('insufficient-stock', 'Sold out');
+export const SOLD_OUT: Outcome = { refusal: { code: 'insufficient-stock', detail: 'Sold out' } };
 export const replayOf = (receipt: string): Outcome => ({ ...JSON.parse(receipt).outcome, replayed: true });
 
 export const poolFor = (env: Env): Pool =>
@@ -59,7 +65,7 @@ export function record(pool: Pool, sale: Sale, stocked: Stocked[]): { sql: strin
   const nowMs = Date.now();
   const lines = stocked.map(({ sku, quantity, remaining }) => ({ sku, quantity, remaining }));
   const order = { id: orderId, status: 'confirmed', lines, createdAt: new Date(nowMs).toISOString() };
-  const outcome: Outcome = { value: order, created: true };
+  const outcome: Outcome = { value: order };
   const sql = pool.format(
     'INSERT INTO stocklock_ledger VALUES ?; INSERT INTO stocklock_orders VALUES (?); INSERT INTO stocklock_receipts VALUES (?);',
     [

@@ -1,22 +1,16 @@
-import type { Service } from '../../lib/service/service.ts';
-import type { Env } from '../../lib/service/settings.ts';
-import { type Load, wanting } from '../../lib/stock/store.ts';
-import { optimisticStrategy, type Submit } from '../../lib/stock/strategies.ts';
+import { memoryLocks } from '../../lib/lock/memory.ts';
+import { createEngine, type Engine } from '../../lib/stock/engine.ts';
+import { unguarded as expectingNothing, type StockStore, wanting } from '../../lib/stock/stores/store.ts';
 
 /** Wrong on purpose, to show that the chaos checker can fail: a stale decision overwrites whatever came since. */
-export function unguarded(_: Env, { store }: Service): Submit {
-  const load: Load = async (inventory, wanted) => ({
-    snapshot: (await store.load(inventory, wanted)).snapshot,
-    async commit(changes) {
-      const latest = await store.load(inventory, wanting({ skus: wanted.skus }));
-      for (const change of changes.items) {
-        const missed = (latest.snapshot.items.get(change.item.sku)?.version ?? 0) - change.previousVersion;
-        change.previousVersion += missed;
-        change.item.version += missed;
-        for (const entry of changes.ledger) if (entry.sku === change.item.sku) entry.version += missed;
-      }
-      return latest.commit(changes);
-    },
-  });
-  return optimisticStrategy({ ...store, load });
+export function unguarded({ store }: Engine): Engine {
+  const commit: StockStore['commit'] = async (inventory, { expect, writes }) => {
+    const { items } = await store.load(inventory, wanting({ items: new Set(expect.items.keys()) }));
+    const missed = (sku: string): number => (items.get(sku)?.version ?? 0) - (expect.items.get(sku) ?? 0);
+    for (const record of [...writes.items, ...writes.ledger]) record.version += missed(record.sku);
+    const newOrders = new Map([...expect.orders].filter(([, version]) => version === 0));
+    const blind = expectingNothing(writes);
+    return store.commit(inventory, { ...blind, expect: { ...blind.expect, orders: newOrders } });
+  };
+  return createEngine({ store: { ...store, commit }, backend: memoryLocks() });
 }

@@ -99,8 +99,8 @@ for (const [index, store] of STORES.entries()) {
         'Total',
       ];
       const source = await shopWithCli(Object.fromEntries(skus.map((sku, count) => [sku, count])));
-      const settings = { limitPerCustomer: 2, saleStartsAtMs: 1e12, saleEndsAtMs: 2e12, paused: true };
-      await source.submit({ type: 'configure', sku: '007', settings });
+      const settings = { limitPerCustomer: 2, saleStartsAt: 1e12, saleEndsAt: 2e12, paused: true };
+      await source.submit('configureItem', { sku: '007', ...settings });
       const csv = await source.exported();
       assert.doesNotMatch(csv, /^"?\s*[=+\-@]/m);
 
@@ -150,7 +150,7 @@ for (const [index, store] of STORES.entries()) {
         env: { ...env, TMPDIR: lab.folder },
       });
       const exited = once(child, 'exit');
-      await until(async () => (await services[index].store.items(inventory, '', 1)).length > 0);
+      await until(async () => (await services[index].stock.store.items(inventory, '', 1)).length > 0);
       child.kill('SIGKILL');
       await exited;
       await order([line('s0')]);
@@ -180,7 +180,7 @@ test('the same file again does not pause a sale that was opened since, and a mis
       input: 'sku,available,paused,limit\nmask,5,true,1',
     });
   assert.equal((await run()).stderr, 'Ignoring the columns ["limit"].\n');
-  await submit({ type: 'configure', sku: 'mask', settings: { paused: false } });
+  await submit('configureItem', { sku: 'mask', paused: false });
   assert.match((await run()).stdout, /0 updated.* 1 left alone/);
 });
 

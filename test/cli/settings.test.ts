@@ -7,9 +7,10 @@ import { CLI, node } from '../support/commands.ts';
 
 const MYSQL = { STOCKLOCK_MYSQL_URL: 'mysql://user:hunter2@127.0.0.1:1/shop' };
 const REDIS = { STOCKLOCK_REDIS_URL: 'redis://:hunter2@127.0.0.1:1' };
+const ON_REDIS = { STOCKLOCK_STORE: 'redis' };
 
-test('the store and the strategy follow from the URLs that are set', () => {
-  const chosen = [MYSQL, REDIS, { ...MYSQL, ...REDIS }]
+test('the strategy follows from the URLs that are set', () => {
+  const chosen = [MYSQL, { ...REDIS, ...ON_REDIS }, { ...MYSQL, ...REDIS }]
     .map(readSettings)
     .map(({ store, strategy }) => `${store} ${strategy}`);
   assert.deepEqual(chosen, ['mysql mysql-lock', 'redis redis-lock', 'mysql redis-lock']);
@@ -17,6 +18,7 @@ test('the store and the strategy follow from the URLs that are set', () => {
 
 test('a URL may have several hosts and an encoded password', () => {
   const { addresses, password, path, tls } = readSettings({
+    ...ON_REDIS,
     STOCKLOCK_REDIS_URL: 'rediss+sentinel://:p%40%2Fss@a:1,[::1]:2/shop',
   }).redis;
   assert.deepEqual(
@@ -55,7 +57,10 @@ test('a bad setting is named, and its value never shown', () => {
       name,
     );
   }
-  assert.throws(() => readSettings({ ...REDIS, STOCKLOCK_STRATEGY: 'pessimistic' }), /STOCKLOCK_STRATEGY/);
+  assert.throws(
+    () => readSettings({ ...REDIS, ...ON_REDIS, STOCKLOCK_STRATEGY: 'pessimistic' }),
+    /STOCKLOCK_STRATEGY/,
+  );
 });
 
 test('keys are required, strong, resolved and different', () => {

@@ -1,11 +1,13 @@
 import assert from 'node:assert/strict';
 import { once } from 'node:events';
-import { cpSync, mkdirSync, readFileSync, symlinkSync } from 'node:fs';
+import { cpSync, existsSync, mkdirSync, readFileSync, symlinkSync } from 'node:fs';
 import { createServer } from 'node:net';
 import { join } from 'node:path';
 import { test } from 'node:test';
+import { createClient } from '../../lib/http/client.ts';
 import { freePort } from '../../lib/local/servers.ts';
 import { ROOT } from '../../scripts/bundle.ts';
+import { NO_AWS } from '../../scripts/offline.ts';
 import { CLI, exec, launch, node } from '../support/commands.ts';
 import { lab, until } from '../support/world.ts';
 
@@ -47,6 +49,23 @@ test('npm start sells a mask by its printed line, reaps on schedule, keeps its d
     for (const port of [env.PORT, env.LAMBDA_PORT, ...databaseUrls.map((url) => new URL(url).port)])
       assert.ok(await isRefused(port));
   }
+});
+
+test('`serverless offline start` alone starts the databases, sells a mask, and stops them', async (t) => {
+  const args = [
+    'serverless',
+    'offline',
+    'start',
+    `--httpPort=${env.PORT}`,
+    `--lambdaPort=${env.LAMBDA_PORT}`,
+  ];
+  const nowhere = { ...NO_AWS, AWS_ENDPOINT_URL: `http://127.0.0.1:${env.LAMBDA_PORT}` };
+  const running = launch(t, 'npx', args, { cwd, env: nowhere });
+  await until(() => running.output.includes('Server ready'), 90_000);
+  const stock = createClient({ url: `http://127.0.0.1:${env.PORT}` });
+  assert.equal((await stock.deduct({ lines: [{ sku: 'mask', quantity: 1 }] })).status, 'confirmed');
+  await running.pressCtrlC();
+  assert.equal(existsSync(join(cwd, '.stocklock/running.json')), false);
 });
 
 test('a taken port is named before anything starts', async () => {

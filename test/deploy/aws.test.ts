@@ -3,13 +3,15 @@ import { mkdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { test } from 'node:test';
 import JSZip from 'jszip';
-import { routeKey, routes } from '../../lib/http/routes.ts';
+import { methodOf, pathOf } from '../../lib/http/paths.ts';
+import { allRoutes } from '../../lib/http/routes.ts';
+import { deduct, getOrder, hold, setItem } from '../../lib/stock/commands/index.ts';
 import { KEYS } from '../../loadtest/client.ts';
 import { NO_AWS, SERVERLESS } from '../../scripts/offline.ts';
 import { Stage } from '../../scripts/stage.ts';
 import { node } from '../support/commands.ts';
 import { open } from '../support/locks.ts';
-import { emptyDatabase, lab, redis, until, urls } from '../support/world.ts';
+import { emptyDatabase, lab, redis, sql, until, urls } from '../support/world.ts';
 
 const NOWHERE = { ...NO_AWS, AWS_ENDPOINT_URL: 'http://127.0.0.1:1', HOME: lab.folder };
 const env = { ...urls, ...KEYS, STOCKLOCK_MYSQL_URL: await emptyDatabase() };
@@ -60,13 +62,13 @@ async function invoke(name, event, settings = env) {
 
 /** Through the function that the template routes it to, with the event that an HTTP API sends. */
 async function gateway(route, pathParameters, body) {
-  const key = routeKey(route);
+  const key = route.route;
   const integration = resources('ApiGatewayV2::Route').find(({ RouteKey }) => RouteKey === key).Target[
     'Fn::Join'
   ][1][1].Ref;
   const { FunctionName } =
     Resources[Resources[integration].Properties.IntegrationUri['Fn::GetAtt'][0]].Properties;
-  const path = route.path.replace(/{(\w+)}/, (_, name) => pathParameters[name]);
+  const path = pathOf(route).replace(/{(\w+)}/, (_, name) => pathParameters[name]);
   const { result, log } = await invoke(FunctionName.replace('stocklock-prod-', ''), {
     version: '2.0',
     routeKey: key,
@@ -78,7 +80,7 @@ async function gateway(route, pathParameters, body) {
       host: 'api.example',
     },
     requestContext: {
-      http: { method: route.method, path, protocol: 'HTTP/1.1', sourceIp: '192.0.2.1' },
+      http: { method: methodOf(route), path, protocol: 'HTTP/1.1', sourceIp: '192.0.2.1' },
       requestId: 'abc=',
       routeKey: key,
       stage: '$default',
@@ -91,7 +93,7 @@ async function gateway(route, pathParameters, body) {
 }
 
 test('the template has the declared routes and no others', () => {
-  const declared = ['$default', ...Object.values(routes).map(routeKey)];
+  const declared = ['$default', ...allRoutes.map(({ route }) => route)];
   assert.deepEqual(
     resources('ApiGatewayV2::Route')
       .map(({ RouteKey }) => RouteKey)
@@ -112,7 +114,7 @@ test('functions run on arm64 Node 24 in the VPC, with bounded concurrency, logs 
   }
   assert.deepEqual(
     resources('Logs::LogGroup').map(({ RetentionInDays }) => RetentionInDays),
-    Array(7).fill(30),
+    Array(8).fill(30),
   );
   const actions = resources('IAM::Role')
     .flatMap(({ Policies }) => Policies)
@@ -152,18 +154,22 @@ test('a function refuses to start without keys, or with unresolved references', 
 });
 
 test('each artifact, unzipped elsewhere, handles its real events', async () => {
-  assert.deepEqual((await invoke('migrate', {})).result, { applied: 2 });
+  assert.deepEqual((await invoke('migrate', {})).result, { applied: 4 });
   const sku = { sku: 'mask' };
   const lines = [{ ...sku, quantity: 1 }];
-  assert.equal((await gateway(routes.setItem, sku, { available: 5 })).status, 201);
-  const sale = await gateway(routes.deductStock, undefined, { lines });
-  assert.equal((await gateway(routes.getOrder, { id: sale.body.id })).body.lines[0].remaining, 4);
-  for (const route of Object.values(routes))
+  assert.equal((await gateway(setItem, sku, { available: 5 })).status, 201);
+  const sale = await gateway(deduct, undefined, { lines });
+  assert.equal((await gateway(getOrder, { id: sale.body.id })).body.lines[0].remaining, 4);
+  for (const route of allRoutes)
     assert.notEqual(
       (
         await gateway(
           route,
-          route.path.includes('{id}') ? { id: 'x' } : route.path.includes('{') ? { sku: 'x' } : undefined,
+          pathOf(route).includes('{id}')
+            ? { id: 'x' }
+            : pathOf(route).includes('{')
+              ? { sku: 'x' }
+              : undefined,
         )
       ).body.code,
       'unknown-route',
@@ -180,8 +186,8 @@ test('each artifact, unzipped elsewhere, handles its real events', async () => {
     ['durationMs number', 'lockWaitMs number', 'groupSize number'],
   );
 
-  const hold = await gateway(routes.holdStock, undefined, { lines, ttlSeconds: 1 });
-  await until(() => Date.now() > Date.parse(hold.body.expiresAt));
+  const held = await gateway(hold, undefined, { lines, ttlSeconds: 1 });
+  await until(() => Date.now() > Date.parse(held.body.expiresAt));
   const schedule = {
     version: '0',
     'detail-type': 'Scheduled Event',
@@ -202,12 +208,11 @@ test('each artifact, unzipped elsewhere, handles its real events', async () => {
 
 test('the steps after `serverless deploy` migrate and check health, and fail on an unhealthy stage', async () => {
   const lockServer = await lab.redis();
-  const { lambdaPort } = await lab.offline({
-    STOCKLOCK_MYSQL_URL: await emptyDatabase(),
-    STOCKLOCK_REDIS_URL: lockServer.url,
-  });
+  const url = await emptyDatabase();
+  const { lambdaPort } = await lab.offline({ STOCKLOCK_MYSQL_URL: url, STOCKLOCK_REDIS_URL: lockServer.url });
+  await sql.query(`DROP PROCEDURE ${url.split('/').at(-1)}.stocklock_commit_v2`);
   const stage = Stage.offline(lambdaPort);
-  assert.match(await stage.migrateAndCheck(), /applied: 2.*"status":"ok"/);
+  assert.match(await stage.migrateAndCheck(), /applied: 1.*"status":"ok"/);
   assert.match(
     (
       await node('scripts/reap.ts', ['--stage', 'dev'], {

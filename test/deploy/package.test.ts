@@ -81,7 +81,7 @@ test('an entry loads neither the other driver nor the service', async () => {
     '.': ['@middy/core', 'valibot'],
     './redis': [],
     './memory': [],
-    './mysql': ['mysql2', 'p-queue'],
+    './mysql': ['p-queue'],
   };
   for (const [entry, packages] of Object.entries(allowed)) {
     const entryPoints = [join(installed, manifest.exports[entry].default)];
@@ -104,4 +104,17 @@ test('an entry loads neither the other driver nor the service', async () => {
       [],
     );
   }
+});
+
+test('the client bundles for a browser, with no driver and nothing of Node', async () => {
+  const entryPoints = [join(installed, manifest.exports['./client'].default)];
+  const { metafile } = await build({
+    entryPoints,
+    bundle: true,
+    write: false,
+    metafile: true,
+    platform: 'browser',
+  });
+  const packages = Object.keys(metafile.inputs).map((path) => path.match(/.*node_modules\/([^/]+)/)[1]);
+  assert.deepEqual(new Set(packages), new Set(['stocklock', 'uuid', 'valibot']));
 });

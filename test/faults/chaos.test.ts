@@ -7,21 +7,21 @@ import { node } from '../support/commands.ts';
 const chaos = (args) =>
   node('loadtest/chaos/main.ts', `--seed 7 --shoppers 30 --operations 1000 ${args}`.split(' '));
 
-test('a short seeded run finds no violation on either store with either lock', async () => {
-  const { code, stdout, stderr } = await chaos('--faults 10');
+test('a short seeded run finds no violation on either store with either lock, or all strategies at once', async () => {
+  const { code, stdout, stderr } = await chaos('--faults 6');
   assert.equal(code, 0, stdout + stderr);
-  assert.equal(stdout.match(/^ {2}0 violations$/gm).length, 4);
+  assert.equal(stdout.match(/^ {2}0 violations$/gm).length, 6);
 });
 
 test('the checker catches a store without its guard, and prints the seed', async () => {
   const { code, stdout } = await chaos('--faults 1 --store redis --strategy redis-lock --unguarded');
   assert.equal(code, 1);
-  assert.match(stdout, /oversold|does not match its ledger/);
+  assert.match(stdout, /ledger adds up|would make \w+ negative/);
   assert.match(stdout, /--seed 7/);
 });
 
 test('the checker catches each broken promise in a history', () => {
-  const found = (attempts, copies) => {
+  const found = (attempts, copies, later = []) => {
     const operation = {
       key: 'k',
       kind: 'order',
@@ -29,7 +29,15 @@ test('the checker catches each broken promise in a history', () => {
       lines: [{ sku: 'scarce', quantity: 1 }],
       attempts,
     };
-    const entry = (sku, type, available, sold) => ({ sku, type, available, held: 0, sold, orderId: 'o' });
+    const laterStep = (step) => ({ ...operation, lines: [], attempts: [{ status: 200 }], ...step });
+    const entry = (sku, type, available, sold) => ({
+      sku,
+      type,
+      availableDelta: available,
+      heldDelta: 0,
+      soldDelta: sold,
+      orderId: 'o',
+    });
     const stock = Object.entries(OPENING_STOCK);
     const items = stock.map(([sku, units]) =>
       sku === 'scarce'
@@ -41,7 +49,11 @@ test('the checker catches each broken promise in a history', () => {
       ...Array(copies).fill(entry('scarce', 'sell', -1, 1)),
     ];
     return [
-      ...violations([operation], { items, ledger, orders: copies ? [{ id: 'o', status: 'confirmed' }] : [] }),
+      ...violations([operation, ...later.map(laterStep)], {
+        items,
+        ledger,
+        orders: copies ? [{ id: 'o', status: 'confirmed' }] : [],
+      }),
     ].join('\n');
   };
   assert.equal(found([{ status: 504 }, { status: 201, replayed: true }], 1), '');
@@ -51,4 +63,21 @@ test('the checker catches each broken promise in a history', () => {
   assert.match(found([{ status: 503 }, { status: 201, replayed: true }], 1), /answered 503/);
   assert.match(found([{ status: 504 }, { status: 503 }], 0), /never settled/);
   assert.match(found([{ status: 409 }, { status: 201 }], 1), /no replay/);
+  const after = (...later) => found([{ status: 201 }], 1, later);
+  assert.match(
+    after({ kind: 'hold' }, { kind: 'confirm' }, { kind: 'cancel' }),
+    /was paid, and cancelled as unpaid/,
+  );
+  assert.match(
+    after({ kind: 'return', lines: [{ sku: 'scarce', quantity: 2 }] }),
+    /returned more than it bought/,
+  );
+  assert.match(after({ kind: 'read order', seen: 'expired' }), /was shown as expired/);
+  const read = {
+    kind: 'read item',
+    orderId: undefined,
+    lines: [{ sku: 'scarce', quantity: 0 }],
+    seen: { available: 99 },
+  };
+  assert.match(after(read), /counts that scarce never had/);
 });

@@ -9,9 +9,10 @@ import { freePort } from '../../lib/local/servers.ts';
 import { withLock } from '../../lib/lock/index.ts';
 import { startSale } from '../../loadtest/chaos/sale.ts';
 import { codeOf, line, shop } from '../support/stock.ts';
-import { lab, linkTo, times, until, urls } from '../support/world.ts';
+import { lab, linkTo, times, until } from '../support/world.ts';
 
 const password = 'topology';
+const onRedis = (url) => ({ STOCKLOCK_REDIS_URL: url, STOCKLOCK_STORE: 'redis' });
 
 async function redisNode(...args) {
   const server = await lab.redis({
@@ -95,13 +96,13 @@ async function sentinelsFor({ primary }) {
 test('Redis Sentinel: the primary is killed mid-sale', async () => {
   const pair = await replicatedPair();
   const { url } = await sentinelsFor(pair);
-  await saleAcross({ STOCKLOCK_REDIS_URL: url }, () => pair.primary.daemon.stop('SIGKILL'));
+  await saleAcross(onRedis(url), () => pair.primary.daemon.stop('SIGKILL'));
 });
 
 test('Redis Sentinel: the replica is promoted while the old primary still takes writes', async () => {
   const pair = await replicatedPair();
   const { url, clients } = await sentinelsFor(pair);
-  await saleAcross({ STOCKLOCK_REDIS_URL: url }, async () => {
+  await saleAcross(onRedis(url), async () => {
     await until(() => clients[0].call('SENTINEL', 'FAILOVER', 'shop').catch(() => false));
     await until(async () => (await pair.replica.client.role())[0] === 'master');
   });
@@ -156,7 +157,7 @@ test('Redis Cluster: several inventories, and a node is lost', async () => {
       assert.ok((await client.keys('stocklock:stock:*')).length > 0);
     await nodes[0].daemon.stop('SIGKILL');
   };
-  await saleAcross({ STOCKLOCK_REDIS_URL: url }, loseNode, ['a', 'b', 'c']);
+  await saleAcross(onRedis(url), loseNode, ['a', 'b', 'c']);
 });
 
 for (const ending of ['killed', 'left running read-only']) {
@@ -205,7 +206,7 @@ for (const ending of ['killed', 'left running read-only']) {
 
 test('the Redis store acknowledges only what its replica has, also on a replay', async () => {
   const { primary, replica } = await replicatedPair();
-  const { order } = await shop([await lab.service({ STOCKLOCK_REDIS_URL: primary.url })], { mask: 5 });
+  const { order } = await shop([await lab.service(onRedis(primary.url))], { mask: 5 });
   const buy = () => order([line('mask')], {}, 'one key');
   replica.daemon.signal('SIGSTOP');
   for (const _ of [1, 2]) await assert.rejects(buy(), { code: 'outcome-unknown' });
@@ -213,20 +214,4 @@ test('the Redis store acknowledges only what its replica has, also on a replay',
   assert.equal((await buy()).value.lines[0].remaining, 4);
   await replica.daemon.stop('SIGKILL');
   assert.equal(codeOf(await until(() => order([line('mask')]).catch(() => false))), 'ok');
-});
-
-test('the Redis store refuses a server that may evict stock or keeps no log, and the lock alone does not', async () => {
-  const evicting = await lab.redis({ args: ['--maxmemory-policy', 'allkeys-lru'] });
-  const forgetful = await lab.redis({ args: ['--appendonly', 'no'] });
-  await assert.rejects(lab.service({ STOCKLOCK_REDIS_URL: evicting.url }), /STOCKLOCK_REDIS_URL.*evict/);
-  await assert.rejects(
-    lab.service({ STOCKLOCK_REDIS_URL: forgetful.url }),
-    /STOCKLOCK_REDIS_URL.*appendonly/,
-  );
-  for (const env of [
-    { STOCKLOCK_REDIS_URL: `${forgetful.url}?persistence=provider` },
-    { ...urls, STOCKLOCK_REDIS_URL: evicting.url },
-  ]) {
-    assert.equal((await (await lab.service(env)).health()).status, 'ok');
-  }
 });

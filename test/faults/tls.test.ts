@@ -5,6 +5,7 @@ import { test } from 'node:test';
 import { freePort } from '../../lib/local/servers.ts';
 import { openService } from '../../lib/service/service.ts';
 import { readSettings } from '../../lib/service/settings.ts';
+import { describe } from '../../lib/stock/errors.ts';
 import { codeOf, line, shop } from '../support/stock.ts';
 import { lab, mysql, times } from '../support/world.ts';
 
@@ -34,17 +35,15 @@ const urls = {
 const envFor = (name, url, authority) => ({
   [`STOCKLOCK_${name}_URL`]: url,
   [`STOCKLOCK_${name}_CA`]: authority,
+  STOCKLOCK_STORE: name.toLowerCase(),
   STOCKLOCK_LOG_LEVEL: 'silent',
 });
 
 async function failureOf(env) {
   const service = await openService(readSettings(env));
-  return service.store
-    .ready()
-    .then(
-      () => 'connected',
-      ({ message }) => message,
-    )
+  return service.stock
+    .connect()
+    .then(() => 'connected', describe)
     .finally(service.close);
 }
 

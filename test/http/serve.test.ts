@@ -1,24 +1,12 @@
 import assert from 'node:assert/strict';
 import { readFileSync } from 'node:fs';
 import { test } from 'node:test';
-import { routes } from '../../lib/http/routes.ts';
+import { health } from '../../lib/http/status.ts';
 import { acquire } from '../../lib/lock/index.ts';
-import { lockKey } from '../../lib/stock/locks.ts';
 import { httpClient, KEYS, order } from '../../loadtest/client.ts';
 import { open, untilQueued } from '../support/locks.ts';
 import { line, shop } from '../support/stock.ts';
-import {
-  countBy,
-  emptyDatabase,
-  lab,
-  linkTo,
-  mysql,
-  redis,
-  sql,
-  times,
-  until,
-  urls,
-} from '../support/world.ts';
+import { countBy, emptyDatabase, lab, linkTo, mysql, redis, times, until, urls } from '../support/world.ts';
 
 const service = await lab.service(urls);
 const locks = open(redis.url);
@@ -40,9 +28,10 @@ const problem = ({ statusCode, body }) => `${statusCode} ${body.code}`;
 
 test('SIGTERM answers every request that was taken, then exits with 0', async () => {
   const { daemon, port, buy, inventory, problems, log } = await host();
-  const gate = await acquire({ backend: locks, key: lockKey(inventory, false) });
+  const key = await service.stock.lockKey(inventory);
+  const gate = await acquire({ backend: locks, key });
   const waiting = times(50, () => buy());
-  await untilQueued(locks, lockKey(inventory, false), 1);
+  await untilQueued(locks, key, 1);
   daemon.signal('SIGTERM');
   await until(() => log().includes('draining'));
   await until(() =>
@@ -129,47 +118,40 @@ for (const [store, name] of [
       const response = await buy();
       assert.deepEqual([problem(response), response.headers['retry-after']], ['503 unavailable', '1']);
     }
-    const { statusCode, body } = await call({ route: routes.health });
+    const { statusCode, body } = await call({ route: health });
     assert.deepEqual([statusCode, body.databases[store]], [503, 'down']);
     for (const secret of [new URL(url).password, ...Object.values(KEYS)]) assert.ok(!log().includes(secret));
   });
 }
 
 test('health tells a schema that is behind from a database that is down', async () => {
-  const env = { STOCKLOCK_MYSQL_URL: await emptyDatabase() };
+  const env = { STOCKLOCK_MYSQL_URL: await emptyDatabase(), STOCKLOCK_STORE: 'mysql' };
   const { call, buy } = await host(env);
-  assert.deepEqual((await call({ route: routes.health })).body.databases, {
+  assert.deepEqual((await call({ route: health })).body.databases, {
     mysql: 'schema-behind',
     redis: 'ok',
   });
   assert.equal(problem(await buy()), '503 unavailable');
   await lab.service(env);
-  assert.equal((await call({ route: routes.health })).body.status, 'ok');
+  assert.equal((await call({ route: health })).body.status, 'ok');
 });
 
 test('a commit whose reply never comes is a 504, whose key then gets the order', async () => {
   const { link, url } = await linkTo(mysql.url);
-  const { buy, inventory, problems } = await host({ STOCKLOCK_MYSQL_URL: url });
-  const blocker = await sql.getConnection();
-  await blocker.query('START TRANSACTION');
-  await blocker.query('SELECT 1 FROM stocklock_items WHERE inventory = ? FOR UPDATE', [inventory]);
+  const { buy, problems } = await host({ STOCKLOCK_MYSQL_URL: url });
+  await buy();
+  const before = link.requests;
+  link.delayMs = 300;
   const answer = buy();
-  await until(
-    async () =>
-      (
-        await sql.query(
-          "SELECT 1 FROM information_schema.processlist WHERE info LIKE 'INSERT INTO stocklock_items%'",
-        )
-      )[0].length > 0,
-  );
-  link.silence('all');
-  await blocker.query('COMMIT').finally(() => blocker.release());
+  // The load and then the commit are on their way.
+  await until(() => link.requests >= before + 2);
+  link.silence('replies');
   const { body } = await answer;
   assert.equal(body.code, 'outcome-unknown');
   link.cut();
   const retry = await buy('mask', body.idempotencyKey);
   assert.deepEqual(
-    [retry.statusCode, retry.headers['idempotent-replayed'], await problems(1)],
+    [retry.statusCode, retry.headers['idempotent-replayed'], await problems(2)],
     [201, 'true', []],
   );
 });
@@ -182,7 +164,7 @@ test("without the lock's Redis, sales go on under the MySQL lock, and return to 
   assert.deepEqual(countBy((await Promise.all(times(50, () => buy()))).map(({ statusCode }) => statusCode)), {
     201: 50,
   });
-  const { statusCode, body } = await call({ route: routes.health });
+  const { statusCode, body } = await call({ route: health });
   assert.deepEqual([statusCode, body.status, body.databases.redis], [200, 'degraded', 'down']);
   assert.match(log(), /selling under the MySQL lock/);
   assert.deepEqual(await problems(51), []);
@@ -190,17 +172,15 @@ test("without the lock's Redis, sales go on under the MySQL lock, and return to 
   await until(async () => (await buy()) && log().includes('The Redis lock is back'));
 });
 
-test("past the queue's cap the answer is 503 at once, and buyers of a sold-out item do not take the others' places", async () => {
-  const { buy, call, inventory } = await host({ STOCKLOCK_MAX_QUEUE: '5' }, { mask: 10, gone: 0 });
-  assert.equal(problem(await buy('gone')), '409 insufficient-stock');
-  const gate = await acquire({ backend: locks, key: lockKey(inventory, true) });
+test("past the queue's cap the answer is 503 at once, and /locks shows the holder and the queue", async () => {
+  const { buy, call, inventory } = await host({ STOCKLOCK_MAX_QUEUE: '5' });
+  const gate = await acquire({ backend: locks, key: await service.stock.lockKey(inventory) });
   const answers = [];
-  const stampede = times(50, async () => answers.push(problem(await buy('gone'))));
+  const stampede = times(50, async () => answers.push(problem(await buy())));
   await until(() => answers.length >= 44);
-  assert.equal((await buy()).statusCode, 201);
-  const [{ holder, queueLength }] = (await call({ route: routes.listLocks })).body.locks;
+  const [{ holder, queueLength }] = (await call({ route: { route: 'GET /locks' } })).body.locks;
   assert.deepEqual([holder.pid, queueLength], [process.pid, 1]);
   await gate.release();
   await Promise.all(stampede);
-  assert.deepEqual(countBy(answers), { '503 busy': 44, '409 insufficient-stock': 6 });
+  assert.deepEqual(countBy(answers), { '503 busy': 44, '201 undefined': 6 });
 });

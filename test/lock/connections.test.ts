@@ -2,11 +2,19 @@ import assert from 'node:assert/strict';
 import { describe, test } from 'node:test';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { createPool } from 'mysql2/promise';
-import { acquire, LockBackendError, LockBusyError, tryAcquire, withLock } from '../../lib/lock/index.ts';
+import {
+  acquire,
+  grouped,
+  LockBackendError,
+  LockBusyError,
+  tryAcquire,
+  withLock,
+} from '../../lib/lock/index.ts';
 import { mysqlLocks } from '../../lib/lock/mysql/index.ts';
 import { open, SERVERS, untilQueued } from '../support/locks.ts';
 import {
   emptyDatabase,
+  lab,
   linkTo,
   mysql,
   redis,
@@ -107,6 +115,27 @@ test('a script flush between acquire and release does no harm', async () => {
   assert.deepEqual(await options.backend.list([options.key]), []);
 });
 
+test('a job that a restarted Redis brings back is not run, since its caller may have had another answer', async () => {
+  const server = await lab.redis();
+  const seen = [];
+  const submitOn = (backend, more) =>
+    grouped({ backend, name: 'zombie', ...more }, (jobs) => jobs.map((job) => seen.push(job)));
+  const backend = open(server.url);
+  const { link, url } = await linkTo(server.url);
+  const lease = await acquire({ backend, key: 'a', leaseMs: 60_000 });
+  const abandoned = submitOn(open(url), { waitMs: 60_000 })('a', 'old').catch(() => {});
+  await untilQueued(backend, 'a', 1);
+  link.close();
+  await abandoned;
+  await server.daemon.stop();
+  await server.daemon.start();
+  const urgent = submitOn(open(server.url))('a', 'new', { urgent: true });
+  await until(() => untilQueued(backend, 'a', 2).catch(() => false));
+  await lease.release();
+  await urgent;
+  assert.deepEqual(seen, ['new']);
+});
+
 test("waiters never take the holder's connection, even from a pool of one", async () => {
   const pool = createPool({ uri: mysql.url, connectionLimit: 1 });
   const backend = mysqlLocks(pool);
@@ -179,6 +208,6 @@ test('missing tables are named, and migrations from several processes at once ap
   await assert.rejects(acquire({ backend: open(url), key: 'a' }), ({ cause }) =>
     /run migrate/.test(cause.message),
   );
-  assert.deepEqual((await Promise.all(times(4, () => open(url).migrate()))).sort(), [0, 0, 0, 1]);
+  assert.deepEqual((await Promise.all(times(4, () => open(url).migrate()))).sort(), [0, 0, 0, 2]);
   await withLock({ backend: open(url), key: 'a' }, () => {});
 });

@@ -1,20 +1,19 @@
 import assert from 'node:assert/strict';
 import { describe, test } from 'node:test';
 import { nowMs } from '../../lib/clock.ts';
-import { Reader } from '../../lib/stock/reads.ts';
 import { reap } from '../../lib/stock/reap.ts';
 import { codeOf, line, PAIRS, serviceFor, shop } from '../support/stock.ts';
 import { countBy, times, until } from '../support/world.ts';
 
 const codes = async (outcomes) => countBy((await Promise.all(outcomes)).map(codeOf));
 
-/** Tries again when it is told `busy`, as a client would. Without a lock, a slow machine says so often. */
+/** Tries again when it is told 503, as a client would. Without a lock, a slow machine says so often. */
 function patient(service) {
-  const submit = (command) =>
-    service
-      .submit(command)
-      .catch((error) => (error.code === 'busy' ? submit(command) : Promise.reject(error)));
-  return { ...service, submit };
+  const submit = (call) =>
+    service.stock
+      .submit(call)
+      .catch((error) => (error.status === 503 ? submit(call) : Promise.reject(error)));
+  return { ...service, stock: { ...service.stock, submit } };
 }
 
 const fleets = await Promise.all(
@@ -53,9 +52,7 @@ for (const [index, pair] of PAIRS.entries()) {
     test('50 sales that race 50 restocks leave the stock as it was', async () => {
       const { order, submit, counts } = await shop(services, { mask: 100 });
       await Promise.all(
-        times(100, (n) =>
-          n % 2 ? order([line('mask')]) : submit({ type: 'adjust', sku: 'mask', delta: 1 }),
-        ),
+        times(100, (n) => (n % 2 ? order([line('mask')]) : submit('adjustItem', { sku: 'mask', delta: 1 }))),
       );
       assert.deepEqual(await counts('mask'), { available: 100, held: 0, sold: 50 });
     });
@@ -63,15 +60,15 @@ for (const [index, pair] of PAIRS.entries()) {
     test('an overwrite with the version from before a sale is a conflict', async () => {
       const { order, submit, counts } = await shop(services, { mask: 2 });
       await order([line('mask')]);
-      const { refusal } = await submit({ type: 'set', sku: 'mask', available: 2, expectedVersion: 1 });
+      const { refusal } = await submit('setItem', { sku: 'mask', available: 2, expectedVersion: 1 });
       assert.deepEqual([refusal.code, refusal.currentVersion], ['version-conflict', 2]);
       assert.equal((await counts('mask')).available, 1);
     });
 
     test('two confirms with different keys deduct once', async () => {
       const { order, submit, counts } = await shop(services, { mask: 5 });
-      const { value } = await order([line('mask', 2)], { holdSeconds: 60 });
-      assert.deepEqual(await codes(times(6, () => submit({ type: 'confirm', orderId: value.id }))), {
+      const { value } = await order([line('mask', 2)], { ttlSeconds: 60 });
+      assert.deepEqual(await codes(times(6, () => submit('confirm', { id: value.id }))), {
         ok: 6,
       });
       assert.deepEqual(await counts('mask'), { available: 3, held: 0, sold: 2 });
@@ -79,15 +76,15 @@ for (const [index, pair] of PAIRS.entries()) {
 
     test('confirms that race the reaper leave each hold in one final state', async () => {
       const { order, submit, inventory, problems } = await shop(services, { mask: 12 });
-      const holds = await Promise.all(times(12, () => order([line('mask')], { holdSeconds: 1 })));
+      const holds = await Promise.all(times(12, () => order([line('mask')], { ttlSeconds: 1 })));
       const answers = await Promise.all(
         holds.map(async ({ value }, index) => {
           await until(() => Date.now() >= Date.parse(value.expiresAt) + (index - 8) * 6);
           const [outcome] = await Promise.all([
-            submit({ type: 'confirm', orderId: value.id }),
-            reap(services[1], [], nowMs()),
+            submit('confirm', { id: value.id }),
+            reap(services[1].stock, [], nowMs()),
           ]);
-          const { status } = await new Reader(services[0], inventory).order(value.id);
+          const { status } = await services[0].stock.reader(inventory).order(value.id);
           assert.equal(status, { ok: 'confirmed', 'hold-expired': 'expired' }[codeOf(outcome)]);
           return status;
         }),
@@ -97,31 +94,31 @@ for (const [index, pair] of PAIRS.entries()) {
 
     test('with no reaper, an expired hold is on sale at once and its late confirm is refused', async () => {
       const { order, submit, counts } = await shop(services, { mask: 1 });
-      await submit({ type: 'configure', sku: 'mask', settings: { limitPerCustomer: 1 } });
-      const { value } = await order([line('mask')], { holdSeconds: 1, customer: 'ann' });
+      await submit('configureItem', { sku: 'mask', limitPerCustomer: 1 });
+      const { value } = await order([line('mask')], { ttlSeconds: 1, customer: 'ann' });
       await until(() => Date.now() > Date.parse(value.expiresAt));
       assert.equal(codeOf(await order([line('mask')], { customer: 'ann' })), 'ok');
-      assert.equal(codeOf(await submit({ type: 'confirm', orderId: value.id })), 'hold-expired');
+      assert.equal(codeOf(await submit('confirm', { id: value.id })), 'hold-expired');
       assert.deepEqual(await counts('mask'), { available: 0, held: 0, sold: 1 });
     });
 
     test('a unit that is returned and then cancelled is restocked once', async () => {
       const { order, submit, counts } = await shop(services, { mask: 100 });
       const orderId = (await order([line('mask')])).value.id;
-      await submit({ type: 'return', orderId, lines: [line('mask')] });
+      await submit('returnLines', { id: orderId, lines: [line('mask')] });
       assert.equal(
-        codeOf(await submit({ type: 'return', orderId, lines: [line('mask')] })),
+        codeOf(await submit('returnLines', { id: orderId, lines: [line('mask')] })),
         'invalid-transition',
       );
-      assert.equal((await submit({ type: 'cancel', orderId })).value.status, 'cancelled');
+      assert.equal((await submit('cancel', { id: orderId })).value.status, 'cancelled');
       assert.deepEqual(await counts('mask'), { available: 100, held: 0, sold: 0 });
     });
 
     test('with a limit of 1, one of 20 parallel orders of a customer succeeds', async () => {
       const { order, submit } = await shop(services, { mask: 100 });
-      await submit({ type: 'configure', sku: 'mask', settings: { limitPerCustomer: 1 } });
+      await submit('configureItem', { sku: 'mask', limitPerCustomer: 1 });
       const attempts = times(20, (n) =>
-        order([line('mask')], { customer: 'ann', holdSeconds: n % 2 ? 60 : undefined }),
+        order([line('mask')], { customer: 'ann', ttlSeconds: n % 2 ? 60 : undefined }),
       );
       assert.deepEqual(await codes(attempts), { ok: 1, 'limit-exceeded': 19 });
     });

@@ -1,318 +1,241 @@
 import assert from 'node:assert/strict';
-import { createHash } from 'node:crypto';
 import { describe, test } from 'node:test';
-import { nowMs } from '../../lib/clock.ts';
-import { acquire } from '../../lib/lock/index.ts';
-import { lockSchema } from '../../lib/lock/mysql/schema.ts';
-import { audit } from '../../lib/stock/audit.ts';
-import { HeadStarts } from '../../lib/stock/head-start.ts';
-import { lockKey } from '../../lib/stock/locks.ts';
-import { stockSchema } from '../../lib/stock/mysql/schema.ts';
-import { Reader } from '../../lib/stock/reads.ts';
-import { reap } from '../../lib/stock/reap.ts';
-import { keyOf } from '../../lib/stock/redis/scripts.ts';
-import { decide } from '../../lib/stock/rules/decide.ts';
-import { settle } from '../../lib/stock/settle.ts';
-import { COMMIT_WINDOW_MS, wanting } from '../../lib/stock/store.ts';
-import { lockStrategy } from '../../lib/stock/strategies.ts';
-import { open, untilQueued } from '../support/locks.ts';
-import { codeOf, line, STORES, serviceFor, shop } from '../support/stock.ts';
-import { emptyDatabase, linkTo, redisClient, sql, times, unique, until, urls } from '../support/world.ts';
+import { holdKeys, scopeOf } from '../../lib/stock/records.ts';
+import { blankItem } from '../../lib/stock/rules/items.ts';
+import { memoryStore } from '../../lib/stock/stores/memory.ts';
+import { EXPIRY_PAGE, unguarded, wanting } from '../../lib/stock/stores/store.ts';
+import { serviceFor } from '../support/stock.ts';
+import { countBy, times, unique, until } from '../support/world.ts';
 
-const orderCommand = (inventory, extra = {}, key = unique()) => ({
-  inventory,
-  receipt: { key, fingerprint: 'same', attempt: Math.random() },
-  action: { type: 'order', orderId: unique(), lines: [line('mask')], ...extra },
+// The conformance suite: what every store must do, with no business rule involved.
+
+const stores = { memory: memoryStore() };
+for (const store of ['mysql', 'redis']) stores[store] = (await serviceFor({ store })).stock.store;
+
+const ODD = `é "😀" \\' {x}`;
+const TALLY = scopeOf(ODD, ODD);
+const item = (sku, version = 1) => ({ ...blankItem(sku), version });
+const order = (id, version = 1, more = {}) => ({
+  version,
+  id,
+  status: 'held',
+  lines: [{ sku: ODD, quantity: 1, remaining: 0 }],
+  customer: ODD,
+  createdAt: '2020-01-01T00:00:00.000Z',
+  expiresAt: '2020-01-01T00:00:01.000Z',
+  itemVersions: [1],
+  ...more,
 });
-const urlName = (store) => `STOCKLOCK_${store.toUpperCase()}_URL`;
-const services = await Promise.all(STORES.map((store) => serviceFor({ store })));
+const entry = (sku, version) => {
+  const deltas = { availableDelta: -1e12, heldDelta: 0, soldDelta: 1e12 };
+  return { sku, version, at: 1e12, type: 'sell', ...deltas, orderId: 'o', reason: ODD };
+};
+const receipt = { fingerprint: 'f', attempt: 'a', outcome: { value: ODD } };
+const all = async (pages) => (await Array.fromAsync(pages)).flat();
 
-for (const [index, store] of STORES.entries()) {
-  const service = services[index];
+/** Expects each written record at the version before its own, and each written tally at 0. */
+function commitOf(writes, expect = {}) {
+  const commit = unguarded(writes);
+  const { items, orders, tallies, receipts } = commit.writes;
+  const expected = {
+    items: new Map(items.map(({ sku, version }) => [sku, version - 1])),
+    orders: new Map(orders.map(({ id, version }) => [id, version - 1])),
+    tallies: new Map([...tallies.keys()].map((scope) => [scope, 0])),
+    absentReceipts: [...receipts.keys()],
+  };
+  for (const kind of ['items', 'orders', 'tallies'])
+    for (const [key, version] of expect[kind] ?? []) expected[kind].set(key, version);
+  const { absentReceipts = [], fromMs = 0, untilMs = commit.expect.untilMs } = expect;
+  expected.absentReceipts.push(...absentReceipts);
+  return { ...commit, expect: { ...expected, fromMs, untilMs } };
+}
 
-  /** Loads and decides now, and returns the commit for later, as a paused holder would make it. */
-  async function decided(command) {
-    const { snapshot, commit } = await service.store.load(
-      command.inventory,
-      wanting({ skus: new Set(['mask']) }),
-    );
-    return () => commit(decide(snapshot, [command]).changes);
-  }
+for (const [name, store] of Object.entries(stores)) {
+  describe(name, () => {
+    const FULL_ITEM = {
+      ...item(ODD),
+      available: 1e12,
+      limitPerCustomer: 2,
+      saleStartsAt: 1e12,
+      paused: true,
+      importId: 'i',
+    };
+    const EVERYTHING = {
+      items: [FULL_ITEM],
+      orders: [order('o')],
+      tallies: new Map([[TALLY, 3]]),
+      receipts: new Map([[ODD, receipt]]),
+      ledger: [entry(ODD, 1)],
+      addedHolds: holdKeys(order('o')),
+    };
 
-  describe(store, () => {
-    test('a commit is refused whole when its item moved, its new item appeared, or its receipt exists', async () => {
-      const { inventory, order, submit, problems } = await shop([service], {});
-      const create = await decided({ inventory, action: { type: 'set', sku: 'mask', available: 9 } });
-      await submit({ type: 'set', sku: 'mask', available: 2 });
-      assert.equal(await create(), false);
+    async function filled(writes = EVERYTHING) {
+      const inventory = unique();
+      assert.equal(await store.commit(inventory, commitOf(writes)), 'committed');
+      return inventory;
+    }
 
-      const stale = await decided(orderCommand(inventory));
-      await order([line('mask')]);
-      assert.equal(await stale(), false);
-
-      const repeated = await decided(orderCommand(inventory, {}, 'taken'));
-      await order([line('mask', 5)], {}, 'taken');
-      assert.equal(await repeated(), false);
-      assert.deepEqual(await problems(1), []);
-    });
-
-    test("a commit is refused once its window has passed on the store's clock", async () => {
-      const { inventory, problems } = await shop([service], { mask: 2 });
-      const late = await decided(orderCommand(inventory));
-      const loadedAtMs = Date.now();
-      await until(() => Date.now() > loadedAtMs + COMMIT_WINDOW_MS + 5);
-      assert.equal(await late(), false);
-      assert.deepEqual(await problems(0), []);
-    });
-
-    test('two copies of one key in one group make one order and two equal answers', async () => {
-      const { inventory, problems } = await shop([service], { mask: 5 });
-      const copies = times(2, () => orderCommand(inventory, {}, 'one key'));
-      const [first, second] = await settle(service.store.load, copies, { deadlineMs: nowMs() + 5000 });
-      assert.deepEqual(second, { ...first, replayed: true });
-      assert.deepEqual(await problems(1), []);
-    });
-
-    for (const strategy of ['redis-lock', 'mysql-lock']) {
-      test(`when the holder stops between its commit and its replies, buyers get their order by replay (${strategy})`, async () => {
-        const { inventory, problems } = await shop([service], { mask: 5 });
-        const key = lockKey(inventory, false);
-        const lockUrl = urls[urlName(strategy.replace('-lock', ''))];
-        const backend = open(lockUrl);
-        const gate = await acquire({ backend, key });
-
-        // Whichever instance commits first loses its way to the lock at that moment.
-        let loads = 0;
-        const answers = [];
-        for (const position of [1, 2, 3]) {
-          const { link, url } = await linkTo(lockUrl);
-          const load = async (...args) => {
-            const loaded = await service.store.load(...args);
-            if (++loads === 1) link.close();
-            return loaded;
-          };
-          answers.push(lockStrategy({ ...service.store, load }, open(url), 100)(orderCommand(inventory)));
-          await untilQueued(backend, key, position);
-        }
-        await gate.release();
-        const outcomes = await Promise.all(answers);
+    test('what was committed is loaded and read unchanged, in its inventory alone', async () => {
+      const inventory = await filled();
+      const wanted = wanting({
+        items: new Set([ODD, 'none']),
+        orders: new Set(['o', 'none']),
+        tallies: new Set([TALLY]),
+        receipts: new Set([ODD, 'none']),
+      });
+      for (const get of [store.load, store.read]) {
+        const { nowMs, items, orders, tallies, receipts } = await get(inventory, wanted);
+        assert.ok(Math.abs(nowMs - Date.now()) < 60_000);
         assert.deepEqual(
-          outcomes.map(({ value }) => value.lines[0].remaining),
-          [4, 3, 2],
+          [...items, ...orders, ...tallies, ...receipts],
+          [
+            [ODD, FULL_ITEM],
+            ['none', undefined],
+            ['o', order('o')],
+            ['none', undefined],
+            [TALLY, 3],
+            [ODD, receipt],
+            ['none', undefined],
+          ],
         );
-        assert.ok(loads > 1, 'another holder read the receipts');
-        assert.deepEqual(await problems(3), []);
+      }
+      assert.deepEqual(await store.ledger(inventory, [{ sku: ODD, from: 1, to: 5 }]), [entry(ODD, 1)]);
+      assert.equal((await store.load(unique(), wanted)).items.get(ODD), undefined);
+    });
+
+    const UNMET = {
+      'an item that was only read has moved': [{}, { items: [[ODD, 2]] }],
+      'an item that was read as absent exists': [{}, { items: [[ODD, 0]] }],
+      'an item that was read is gone': [{}, { items: [['none', 1]] }],
+      'a written item has moved': [{ items: [item(ODD, 3)] }],
+      'a new item exists': [{ items: [item(ODD, 1)] }],
+      'an order that was only read has moved': [{}, { orders: [['o', 2]] }],
+      'an order that was read as absent exists': [{}, { orders: [['o', 0]] }],
+      'a written order has moved': [{ orders: [order('o', 3)] }],
+      'a new order exists': [{ orders: [order('o', 1)] }],
+      'a tally that was only read has moved': [{}, { tallies: [[TALLY, 2]] }],
+      'a tally that was read as absent exists': [{}, { tallies: [[TALLY, 0]] }],
+      'a written tally has moved': [{ tallies: new Map([[TALLY, 9]]) }, { tallies: [[TALLY, 2]] }],
+      'a new tally exists': [{ tallies: new Map([[TALLY, 9]]) }],
+      'a receipt that was read as absent exists': [{}, { absentReceipts: [ODD] }],
+      'a new receipt exists': [{ receipts: new Map([[ODD, receipt]]) }],
+      'its time has not come': [{}, { fromMs: Date.now() + 3600_000 }],
+      'its time is over': [{}, { untilMs: Date.now() - 1 }],
+    };
+    for (const [cause, [writes, expect]] of Object.entries(UNMET)) {
+      test(`a commit is refused whole when ${cause}`, async () => {
+        const inventory = await filled();
+        const withBystander = {
+          ...writes,
+          items: [item('a'), ...(writes.items ?? [])],
+          ledger: [entry('a', 1)],
+        };
+        for (const each of [writes, withBystander])
+          assert.equal(await store.commit(inventory, commitOf(each, expect)), 'stale');
+        assert.deepEqual(await store.items(inventory, '', 10), [FULL_ITEM]);
+        assert.deepEqual(await store.ledger(inventory, [{ sku: 'a', from: 1, to: 1 }]), []);
       });
     }
 
-    test('a commit whose reply is lost is settled by its receipt', async () => {
-      const { link, url } = await linkTo(urls[urlName(store)]);
-      const cutOff = await serviceFor({ store, strategy: 'optimistic' }, { [urlName(store)]: url });
-      const { inventory, counts, problems } = await shop([service], { mask: 5 });
-      let loads = 0;
-      const load = async (...args) => {
-        const loaded = await cutOff.store.load(...args);
-        if (++loads === 1) link.silence('replies');
-        return loaded;
+    test('a commit goes through when all that it read and writes is as it expects', async () => {
+      const inventory = await filled();
+      const reads = {
+        items: [
+          [ODD, 1],
+          ['none', 0],
+        ],
+        orders: [
+          ['o', 1],
+          ['none', 0],
+        ],
+        tallies: [[TALLY, 3]],
+        absentReceipts: ['none'],
       };
-      const settling = settle(load, [orderCommand(inventory)], { deadlineMs: nowMs() + 20_000 });
-      await until(async () => (await counts('mask')).sold === 1);
-      link.cut();
-      assert.equal((await settling)[0].value.status, 'confirmed');
-      assert.deepEqual(await problems(1), []);
-    });
-
-    test('when 50,000 holds expire at once, sales go on and nobody is told that the item is sold out', async () => {
-      const { inventory, order, submit, counts } = await shop([service], { mask: 50_001 });
-      // Decided an hour ago, so that all of them are over when the last is stored.
-      const pastLoad = async (...args) => {
-        const { snapshot, commit } = await service.store.load(args[0], {
-          ...args[1],
-          expiredForSkus: new Set(),
-          expiredForCustomers: new Set(),
-        });
-        return { commit, snapshot: { ...snapshot, nowMs: snapshot.nowMs - 3_600_000 } };
-      };
-      const hold = (count, extra) =>
-        settle(
-          pastLoad,
-          times(count, () => orderCommand(inventory, { holdSeconds: 1, ...extra })),
-          { deadlineMs: nowMs() + 60_000 },
-        );
-      for (let batch = 0; batch < 20; batch++) await hold(2500);
-      await hold(1, { customer: 'last in line', holdSeconds: 60 });
-      assert.deepEqual(await counts('mask'), { available: 0, held: 50_001, sold: 0 });
-
-      assert.equal(codeOf(await order([line('mask', 2000)])), 'ok');
-      const outcomes = await Promise.all(times(200, () => order([line('mask')])));
-      assert.deepEqual(new Set(outcomes.map(codeOf)), new Set(['ok']));
-      await submit({ type: 'configure', sku: 'mask', settings: { limitPerCustomer: 1 } });
-      assert.equal(codeOf(await order([line('mask')], { customer: 'last in line' })), 'ok');
-      assert.ok((await counts('mask')).held > 40_000, 'the backlog was released in pages');
-
-      const report = await reap(service, [], nowMs() + 120_000);
-      assert.deepEqual([report.done, report.holds > 40_000], [true, true]);
-      assert.deepEqual(await counts('mask'), { available: 47_800, held: 0, sold: 2201 });
-    });
-
-    test('reads show an expired hold as released, with no reaper', async () => {
-      const { inventory, order } = await shop([service], { a: 1, b: 1, c: 1 });
-      const holds = await Promise.all(['a', 'b', 'c'].map((sku) => order([line(sku)], { holdSeconds: 1 })));
-      await until(() => holds.every(({ value }) => Date.now() > Date.parse(value.expiresAt)));
-      const reader = new Reader(service, inventory);
-      assert.equal((await reader.order(holds[0].value.id)).status, 'expired');
-      assert.equal((await reader.item('b')).available, 1);
+      assert.equal(await store.commit(inventory, commitOf({}, reads)), 'committed');
+      const writes = { items: [item(ODD, 2)], orders: [order('o', 2)], tallies: new Map([[TALLY, 0]]) };
+      assert.equal(await store.commit(inventory, commitOf(writes, reads)), 'committed');
+      assert.equal(
+        await store.commit(inventory, commitOf({ tallies: new Map([[TALLY, 1]]), items: [item(ODD, 3)] })),
+        'committed',
+      );
       assert.deepEqual(
-        (await reader.items('', 10)).entries.map(({ available }) => available),
-        [1, 1, 1],
+        [await all(store.tallies(inventory)), await all(store.orders(inventory))],
+        [[[TALLY, 1]], [order('o', 2)]],
       );
     });
 
-    test('a receipt counts until it is old enough to be deleted', async () => {
-      const { order } = await shop([service], { mask: 5 });
-      const repeat = () => order([line('mask')], {}, 'kept');
-      await repeat();
-      assert.equal((await reap(service, [], nowMs() + 5000)).receipts, 0);
-      assert.equal((await repeat()).replayed, true);
-      await until(async () => (await service.store.deleteReceipts(0, 5000)) === 0);
-      assert.equal((await repeat()).replayed, undefined);
-    });
-
-    test('an audit during a sale finds no drift', async () => {
-      const { inventory, order, submit } = await shop([service], { a: 1e6, b: 1e6 });
-      let isSelling = true;
-      const buyers = times(8, async (buyer) => {
-        while (isSelling) {
-          const orderId = (await order([line('a'), line('b', 2)], { holdSeconds: 60 })).value.id;
-          await submit({ type: buyer % 3 ? 'confirm' : 'cancel', orderId });
-          await submit({ type: 'return', orderId, lines: [line('b')] });
-        }
-      });
-      const drifts = [];
-      await until(
-        async () => (await audit(service.store, inventory, (drift) => drifts.push(drift))).orders > 500,
-      );
-      isSelling = false;
-      await Promise.all(buyers);
-      assert.deepEqual(drifts, []);
-    });
-
-    test('an audit names a changed count, a lost ledger entry and a lost order', async () => {
-      const { inventory, order, problems } = await shop([service], { count: 5, entry: 5, order: 5 });
-      await order([line('entry')]);
-      const { id } = (await order([line('order')])).value;
-      if (store === 'mysql') {
-        await sql.query("UPDATE stocklock_items SET available = 7 WHERE inventory = ? AND sku = 'count'", [
-          inventory,
-        ]);
-        await sql.query(
-          "DELETE FROM stocklock_ledger WHERE inventory = ? AND sku = 'entry' AND version = 1",
-          [inventory],
-        );
-        await sql.query('DELETE FROM stocklock_orders WHERE id = ?', [id]);
-      } else {
-        await redisClient.hset(keyOf(inventory, 'items'), 'count', '["count",1,7,0,0,null,null,null,0,null]');
-        await redisClient.hdel(keyOf(inventory, 'ledger'), '1:entry');
-        await redisClient.hdel(keyOf(inventory, 'orders'), id);
+    test('of racing commits on one version, one goes through', async () => {
+      for (const writes of [
+        { items: [item(ODD, 2)] },
+        { orders: [order('o', 2)] },
+        { items: [item('new')] },
+      ]) {
+        const inventory = await filled();
+        const verdicts = await Promise.all(times(8, () => store.commit(inventory, commitOf(writes))));
+        assert.equal(countBy(verdicts).committed, 1);
       }
-      assert.deepEqual(await problems(2), [
-        'count: available is 7, but the ledger adds up to 5',
-        'entry: the ledger has 1 of its 2 entries',
-        'entry: available is 4, but the ledger adds up to -1',
-        'order: sold is 0 by the orders, but 1 by the ledger',
-      ]);
+    });
+
+    test('expired holds are found by scope, a page at a time, until they are removed', async () => {
+      const live = order('live', 1, { expiresAt: '2200-01-01T00:00:00.000Z' });
+      const others = times(EXPIRY_PAGE, (n) => order(`o${n}`, 1, { customer: 'bob' }));
+      const inventory = await filled({
+        items: [item(ODD)],
+        addedHolds: [order('o'), live, ...others].flatMap(holdKeys),
+      });
+      const expiredIn = async (...scopes) =>
+        (await store.load(inventory, wanting({ expiredHolds: new Set(scopes) }))).expiredHolds.map(
+          ({ scope, orderId }) => [scope, orderId],
+        );
+      assert.deepEqual(await expiredIn(TALLY, scopeOf('other')), [[TALLY, 'o']]);
+      assert.equal((await expiredIn(scopeOf(ODD))).length, EXPIRY_PAGE);
+      assert.ok((await store.inventoriesToExpire()).includes(inventory));
+      await store.commit(
+        inventory,
+        commitOf({ items: [item(ODD, 2)], removedHolds: [order('o'), ...others].flatMap(holdKeys) }),
+      );
+      assert.deepEqual(await expiredIn(scopeOf(''), TALLY), []);
+      assert.deepEqual(new Set(await all(store.holds(inventory))), new Set(holdKeys(live)));
+    });
+
+    test('scans page through every record, and items come in byte order', async () => {
+      const orders = times(2100, (n) => order(`o${n}`, 1, { customer: `c${n % 7}` }));
+      const skus = ['B', 'a', 'a ', 'ｚ', '😀'];
+      const inventory = await filled({
+        items: skus.toReversed().map((sku) => item(sku)),
+        orders,
+        tallies: new Map(times(5100, (n) => [scopeOf('a', `c${n}`), 1])),
+        addedHolds: orders.flatMap(holdKeys),
+      });
+      assert.deepEqual(
+        (await store.items(inventory, 'B', 3)).map(({ sku }) => sku),
+        skus.slice(1, 4),
+      );
+      assert.deepEqual(
+        (await all(store.orders(inventory))).map(({ id }) => id).sort(),
+        orders.map(({ id }) => id).sort(),
+      );
+      assert.equal(new Map(await all(store.tallies(inventory))).size, 5100);
+      const holds = (await all(store.holds(inventory))).map((hold) => JSON.stringify(hold));
+      assert.deepEqual([holds.length, new Set(holds).size], [6300, 6300]);
+    });
+
+    test('a receipt is deleted only when it is old enough', async () => {
+      const inventory = await filled();
+      const isKept = async (olderThanMs) => {
+        await all(store.deleteReceipts(olderThanMs));
+        return (
+          (await store.load(inventory, wanting({ receipts: new Set([ODD]) }))).receipts.get(ODD) !== undefined
+        );
+      };
+      assert.equal(await isKept(3600_000), true);
+      await until(async () => !(await isKept(0)));
+    });
+
+    test('it has one identity, and a probe leaves no item behind', async () => {
+      await store.probe();
+      assert.equal((await store.identify()).id, (await store.identify()).id);
+      assert.deepEqual(await store.items('\x1fhealth', '', 1), []);
     });
   });
 }
-
-test('a cold instance connects to its store before it joins the queue', async () => {
-  const { link, url } = await linkTo(urls.STOCKLOCK_MYSQL_URL);
-  const cold = await serviceFor({ store: 'mysql' }, { STOCKLOCK_MYSQL_URL: url });
-  const { inventory, order } = await shop([services[0]], { mask: 5 });
-  const before = link.connections;
-  link.silence('all');
-  const coldOrder = cold.submit(orderCommand(inventory));
-  await until(() => link.connections > before);
-  assert.deepEqual(await cold.lockBackends[1].list([lockKey(inventory, false)]), []);
-  await order([line('mask')]);
-  link.silence('none');
-  assert.equal((await coldOrder).value.lines[0].remaining, 3);
-});
-
-test('a lone order that loaded ahead of the lock still sees what was committed while it waited', async () => {
-  const { inventory, order, problems } = await shop([services[0]], { mask: 0 });
-  const [backend, key] = [open(urls.STOCKLOCK_REDIS_URL), lockKey(inventory, false)];
-  const gate = await acquire({ backend, key });
-  const waiting = order([line('mask')]);
-  await untilQueued(backend, key, 1);
-  // Enough commits that the wait clearly outlasts the early load.
-  for (let round = 0; round < 50; round++) {
-    await settle(services[0].store.load, [{ inventory, action: { type: 'adjust', sku: 'mask', delta: 1 } }], {
-      deadlineMs: nowMs() + 5000,
-    });
-  }
-  await gate.release();
-  assert.equal((await waiting).value.lines[0].remaining, 49);
-  assert.deepEqual(await problems(1), []);
-});
-
-test('only an instance that was alone a moment ago loads ahead of the lock', async () => {
-  const headStarts = new HeadStarts(services[0].store.load);
-  const loadsAhead = () => headStarts.begin(orderCommand(unique())) !== undefined;
-  headStarts.learn(1);
-  assert.deepEqual([loadsAhead(), loadsAhead()], [true, false]);
-  headStarts.learn(2);
-  assert.equal(loadsAhead(), false);
-  headStarts.learn(1);
-  const aloneAtMs = nowMs();
-  await until(() => nowMs() > aloneAtMs + 1000);
-  assert.equal(loadsAhead(), false);
-});
-
-test("two stages that share a Redis never commit each other's orders", async () => {
-  const other = await serviceFor({ store: 'mysql' }, { STOCKLOCK_MYSQL_URL: await emptyDatabase() });
-  const shops = await Promise.all(
-    [services[0], other].map((service) => shop([service], { mask: 1000 }, 'shared name')),
-  );
-  await Promise.all(
-    times(20, async (buyer) => {
-      for (let round = 0; round < 10; round++) await shops[buyer % 2].order([line('mask', 1 + (buyer % 2))]);
-    }),
-  );
-  assert.deepEqual([await shops[0].problems(100), await shops[1].problems(200)], [[], []]);
-});
-
-test('a frozen pessimistic holder loses its row locks', async () => {
-  const service = await serviceFor({ store: 'mysql', strategy: 'pessimistic' });
-  const { inventory, order } = await shop([service], { mask: 5 });
-  await service.store.withRowLocks(async (load) => {
-    const { snapshot, commit } = await load(inventory, wanting({ skus: new Set(['mask']) }));
-    assert.equal(codeOf(await order([line('mask')])), 'ok');
-    assert.equal(await commit(decide(snapshot, [orderCommand(inventory)]).changes), false);
-  });
-});
-
-test('text stays text on a server without backslash escapes', async (t) => {
-  await sql.query("SET GLOBAL sql_mode = 'NO_BACKSLASH_ESCAPES,ANSI_QUOTES,ONLY_FULL_GROUP_BY'");
-  t.after(() => sql.query('SET GLOBAL sql_mode = DEFAULT'));
-  const service = await serviceFor(
-    { store: 'mysql', strategy: 'mysql-lock' },
-    { STOCKLOCK_MYSQL_URL: await emptyDatabase() },
-  );
-  const text = `\\' OR "1" = '1`;
-  const { order, problems } = await shop([service], { [text]: 2 }, text);
-  assert.equal((await order([line(text)], { customer: text }, text)).value.lines[0].sku, text);
-  assert.deepEqual(await problems(1), []);
-});
-
-test('released migrations do not change', () => {
-  // A database that has applied one never runs it again. Add a migration instead of updating these.
-  const digests = ({ migrations }) =>
-    migrations.map((statements) =>
-      createHash('sha256').update(statements.join().replace(/\s+/g, ' ')).digest('hex').slice(0, 12),
-    );
-  assert.deepEqual(
-    { lock: digests(lockSchema), stock: digests(stockSchema) },
-    { lock: ['1128ddda6b3f'], stock: ['96426d162b1b'] },
-  );
-});

@@ -12,25 +12,27 @@ export const serviceFor = ({ store, strategy }, env = {}) =>
 export const line = (sku, quantity = 1) => ({ sku, quantity });
 export const codeOf = (outcome) => outcome.refusal?.code ?? 'ok';
 
+export const callOf = (inventory, command, input, idempotencyKey = unique()) => ({
+  id: unique(),
+  inventory,
+  command,
+  input,
+  role: 'admin',
+  idempotencyKey,
+});
+
 /** A fresh inventory whose commands go to each of `services` in turn, as if to separate instances. */
 export async function shop(services, stock, inventory = unique()) {
   let turn = 0;
-  const submit = (action, key = unique()) =>
-    services[turn++ % services.length].submit({
-      inventory,
-      action,
-      receipt: { key, fingerprint: 'same', attempt: Math.random() },
-    });
-  for (const [sku, available] of Object.entries(stock)) await submit({ type: 'set', sku, available });
-  const order = (lines, extra, key) => submit({ type: 'order', orderId: unique(), lines, ...extra }, key);
+  const submit = (...args) => services[turn++ % services.length].stock.submit(callOf(inventory, ...args));
+  for (const [sku, available] of Object.entries(stock)) await submit('setItem', { sku, available });
   return {
     inventory,
     submit,
-    order,
+    order: (lines, extra, key) => submit(extra?.ttlSeconds ? 'hold' : 'deduct', { lines, ...extra }, key),
     async counts(sku) {
-      const { available, held, sold } = (await services[0].store.items(inventory, '', 1000)).find(
-        (item) => item.sku === sku,
-      );
+      const items = await services[0].stock.store.items(inventory, '', 1000);
+      const { available, held, sold } = items.find((item) => item.sku === sku);
       return { available, held, sold };
     },
     problems: (unitsSold) => discrepancies(services[0], [inventory], unitsSold),

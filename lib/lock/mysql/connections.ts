@@ -1,13 +1,8 @@
 import { setTimeout as sleep } from 'node:timers/promises';
+import type { Pool } from 'mysql2';
 import PQueue from 'p-queue';
-import {
-  ER_LOCK_DEADLOCK,
-  errorNumber,
-  isMissingSchema,
-  type MysqlPool,
-  REPLY_TIMEOUT_MS,
-  Session,
-} from '../../db/mysql.ts';
+import { ER_LOCK_DEADLOCK, errorNumber, isMissingSchema, REPLY_TIMEOUT_MS } from '../../db/mysql.ts';
+import { Session } from '../../db/session.ts';
 
 const SHARED_LANES = 4;
 const OWN_LANES = 4;
@@ -18,7 +13,11 @@ const CROWDED_CHECK_MS = 150;
 const IDLE_CLOSE_MS = 30_000;
 
 // READ COMMITTED takes no gap locks, so joining a queue never waits for a holder's transaction.
-const LANE_SET_UP = ['SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED', 'SET autocommit = 1'];
+const LANE_SET_UP = [
+  'SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED',
+  // The server must give up before we do, or it would keep the session waiting.
+  'SET autocommit = 1, lock_wait_timeout = 1, innodb_lock_wait_timeout = 2',
+];
 
 interface CallOptions {
   /** A holder's calls overtake those of waiters. */
@@ -34,7 +33,7 @@ export class Lane {
   readonly session: Session;
   readonly #calls = new PQueue({ concurrency: 1 });
 
-  constructor(pool: MysqlPool) {
+  constructor(pool: Pool) {
     this.session = new Session(pool, LANE_SET_UP);
   }
 
@@ -76,7 +75,7 @@ export class Connections {
   #users = 0;
   #idleTimer?: NodeJS.Timeout;
 
-  constructor(pool: MysqlPool) {
+  constructor(pool: Pool) {
     this.#sharedLanes = Array.from({ length: SHARED_LANES }, () => new Lane(pool));
     this.#ownLanes = Array.from({ length: OWN_LANES }, () => new Lane(pool));
     this.#idleOwnLanes = [...this.#ownLanes];
@@ -87,12 +86,21 @@ export class Connections {
   /** A key always shares the same lane, which keeps its waiters in their order of arrival. */
   borrow(key: string, { wantsOwn }: { wantsOwn: boolean }): Loan {
     this.#users++;
-    const own = wantsOwn ? this.#idleOwnLanes.pop() : undefined;
+    const open = this.#idleOwnLanes.findLastIndex(({ session }) => session.isOpen);
+    const [own] = wantsOwn ? this.#idleOwnLanes.splice(open, 1) : [];
     return {
       lane: own ?? this.#sharedLaneOf(key),
       isOwn: own !== undefined,
       giveBack: () => this.#giveBack(own),
     };
+  }
+
+  /** For when the server gives no more connections. */
+  shareOpenLane(): Loan | undefined {
+    const lane = [...this.#sharedLanes, ...this.#ownLanes].find(({ session }) => session.isOpen);
+    if (!lane) return undefined;
+    this.#users++;
+    return { lane, isOwn: false, giveBack: () => this.#giveBack() };
   }
 
   /** Resolves when the bell is let go, or after a second, the least that MySQL 8 can wait. */

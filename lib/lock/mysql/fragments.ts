@@ -1,3 +1,5 @@
+import { ER_LOCK_DEADLOCK, NOW_MICROS } from '../../db/mysql.ts';
+
 // Pieces of SQL that the lock's procedures share. `p_` names are parameters and `v_` names are variables.
 // Reads are always SELECT ... INTO, because a subquery in an IF or a SET would lock the rows that it reads.
 
@@ -12,11 +14,29 @@ export const LEAVE_UNLESS_TAKEN =
 // Positions only grow, so the distance from the lowest that this session has seen bounds the queue's length.
 const MAY_BE_FULL = 'LAST_INSERT_ID() >= IFNULL(@stocklock_lowest_position, 0) + p_max_queue';
 
+/** Ends the id of an urgent ticket. */
+export const URGENT = '!';
+// In order of arrival, and below every position that the table hands out by itself.
+const POSITION = `IF(RIGHT(p_ticket, 1) = '${URGENT}', ${NOW_MICROS} * 1024 + CONNECTION_ID() MOD 1024, NULL)`;
+
+/** Until a joining ticket is in the tables, a failure certainly leaves its job unqueued. */
+export const REFUSE_ON_EARLY_ERROR = `
+  DECLARE v_has_joined BOOLEAN DEFAULT p_keep_ms IS NULL;
+  DECLARE v_error INT;
+  DECLARE v_message TEXT;
+  DECLARE EXIT HANDLER FOR SQLEXCEPTION BEGIN
+    GET DIAGNOSTICS CONDITION 1 v_error = MYSQL_ERRNO, v_message = MESSAGE_TEXT;
+    ROLLBACK;
+    IF v_has_joined OR v_error = ${ER_LOCK_DEADLOCK} THEN RESIGNAL; END IF;
+    SELECT 'refused', v_error, v_message;
+  END;`;
+
 /** Adds the ticket, or sets `v_is_refused`. It counts only joins that have committed, so a few more can slip in. */
 export const JOIN_QUEUE = `
-  INSERT INTO stocklock_waiters (name, ticket, joined_at_ms, keep_until_ms, job_group, job)
-    VALUES (p_name, p_ticket, v_now, v_now + p_keep_ms, p_group, p_job);
-  IF ${MAY_BE_FULL} THEN
+  INSERT INTO stocklock_waiters (position, name, ticket, joined_at_ms, keep_until_ms, job_group, job)
+    VALUES (${POSITION}, p_name, p_ticket, v_now, v_now + p_keep_ms, p_group, p_job);
+  SET v_has_joined = TRUE;
+  IF RIGHT(p_ticket, 1) <> '${URGENT}' AND ${MAY_BE_FULL} THEN
     SELECT MIN(position) INTO @stocklock_lowest_position FROM stocklock_waiters;
     IF ${MAY_BE_FULL} THEN
       SELECT COUNT(*) >= p_max_queue INTO v_is_refused

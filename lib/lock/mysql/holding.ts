@@ -1,30 +1,28 @@
-import { procedure } from '../../db/migrations.ts';
+import type { Procedure } from '../../db/migrations.ts';
 import { NOW_MS } from '../../db/mysql.ts';
 import { RESULT_TTL_MS } from '../backend.ts';
 import { bell, LEAVE_UNLESS_TAKEN, ROLL_BACK_ON_ERROR, throughTurnstile } from './fragments.ts';
 import { IDLE_ROW_MS } from './sweeping.ts';
 
 /** Returns 1 if the lease was live. It does not count changed rows, which depends on a client flag. */
-export const RENEW = procedure(
-  'stocklock_lock_renew_v1',
-  `(p_name VARBINARY(1024), p_ticket VARBINARY(64), p_lease_ms BIGINT)
-  SQL SECURITY INVOKER
-  BEGIN
+export const RENEW: Procedure = {
+  name: 'stocklock_lock_renew_v1',
+  parameters: `p_name VARBINARY(1024), p_ticket VARBINARY(64), p_lease_ms BIGINT`,
+  body: `BEGIN
     DECLARE v_now BIGINT DEFAULT ${NOW_MS};
     UPDATE stocklock_locks SET expires_at_ms = v_now + p_lease_ms
       WHERE name = p_name AND owner = p_ticket AND expires_at_ms > v_now;
     SELECT COUNT(*) FROM stocklock_locks WHERE name = p_name AND owner = p_ticket AND expires_at_ms > v_now;
   END`,
-);
+};
 
 const DROP_BELLS = `DO IF(p_owns_session, RELEASE_ALL_LOCKS(), RELEASE_LOCK(${bell('p_ticket')}));`;
 
 /** `p_results` is JSON: [[ticket, result], ...]. Returns (state). */
-export const RELEASE = procedure(
-  'stocklock_lock_release_v1',
-  `(p_name VARBINARY(1024), p_ticket VARBINARY(64), p_owns_session BOOLEAN, p_results LONGTEXT CHARACTER SET utf8mb4)
-  SQL SECURITY INVOKER
-  BEGIN
+export const RELEASE: Procedure = {
+  name: 'stocklock_lock_release_v1',
+  parameters: `p_name VARBINARY(1024), p_ticket VARBINARY(64), p_owns_session BOOLEAN, p_results LONGTEXT CHARACTER SET utf8mb4`,
+  body: `BEGIN
     DECLARE v_now BIGINT DEFAULT ${NOW_MS};
     DECLARE v_expires BIGINT;
     ${ROLL_BACK_ON_ERROR}
@@ -55,7 +53,7 @@ export const RELEASE = procedure(
       END;
     END IF;
   END`,
-);
+};
 
 const LEAVE_QUEUE = `
   ${LEAVE_UNLESS_TAKEN}
@@ -68,11 +66,10 @@ const LEAVE_QUEUE = `
   END IF;`;
 
 /** A waiter leaves without touching the lock's row, which a crowd would keep from the holder. Returns (state, result). */
-export const WITHDRAW = procedure(
-  'stocklock_lock_withdraw_v1',
-  `(p_name VARBINARY(1024), p_ticket VARBINARY(64), p_owns_session BOOLEAN)
-  SQL SECURITY INVOKER
-  BEGIN
+export const WITHDRAW: Procedure = {
+  name: 'stocklock_lock_withdraw_v1',
+  parameters: `p_name VARBINARY(1024), p_ticket VARBINARY(64), p_owns_session BOOLEAN`,
+  body: `BEGIN
     DECLARE v_state VARCHAR(16);
     DECLARE v_result LONGBLOB;
 
@@ -85,4 +82,4 @@ export const WITHDRAW = procedure(
       SELECT v_state, v_result;
     END IF;
   END`,
-);
+};

@@ -1,22 +1,22 @@
 import { randomBytes } from 'node:crypto';
-import { migrate } from '../../db/migrations.ts';
-import { type MysqlPool, NOW_MS } from '../../db/mysql.ts';
+import { isCurrent, migrate } from '../../db/migrations.ts';
+import { type Mysql2Pool, NOW_MS, poolLike } from '../../db/mysql.ts';
 import { describeHolder, type LockBackend } from '../backend.ts';
 import { Connections } from './connections.ts';
+import { URGENT } from './fragments.ts';
 import { lockSchema } from './schema.ts';
 import { MysqlTicket } from './ticket.ts';
 
-/** A pool of either API. Described by shape, so that your version of mysql2 need not be ours. */
-export interface Mysql2Pool {
-  getConnection(...args: never[]): unknown;
-}
+export type { Mysql2Pool };
 
 export interface MysqlLockBackend extends LockBackend {
   /** Creates or upgrades the lock's tables and procedures. Returns how many migrations it applied. */
   migrate(): Promise<number>;
+  /** False while `migrate` has something to do. */
+  isMigrated(): Promise<boolean>;
 }
 
-type StatusRow = [name: Buffer, holder: Buffer | null, fence: number, expiresAtMs: number, waiters: string];
+type StatusRow = [key: string, holder: string | null, fence: number, expiresAtMs: number, waiters: number];
 
 const LIST = `
   SELECT name, MAX(holder), MAX(fence), MAX(expires_at_ms), SUM(is_waiter) FROM (
@@ -30,9 +30,8 @@ const LIST = `
  * Locks in MySQL. It opens up to twelve connections with your pool's settings but outside its limit, so
  * that waiting and renewing never compete with your own queries.
  */
-export function mysqlLocks(yourPool: Mysql2Pool): MysqlLockBackend {
-  const pool = yourPool as MysqlPool;
-  const connections = new Connections(pool);
+export function mysqlLocks(pool: Mysql2Pool): MysqlLockBackend {
+  const connections = new Connections(poolLike(pool));
   const client = randomBytes(10).toString('hex');
   let lastTicket = 0;
 
@@ -44,13 +43,17 @@ export function mysqlLocks(yourPool: Mysql2Pool): MysqlLockBackend {
   return {
     // Padded, so that a client's new rows are neighbours in the index.
     ticket: (request) =>
-      new MysqlTicket(connections, `${client}:${String(++lastTicket).padStart(9, '0')}`, request),
+      new MysqlTicket(
+        connections,
+        `${client}:${String(++lastTicket).padStart(9, '0')}${request.isUrgent ? URGENT : ''}`,
+        request,
+      ),
     async list(keys) {
-      const rows = (await run<StatusRow[]>(LIST)).filter(([name]) => keys?.includes(String(name)) ?? true);
-      return rows.map(([name, holder, fence, expiresAtMs, waiters]) => ({
-        key: String(name),
-        holder: holder && describeHolder(JSON.parse(String(holder)), fence, expiresAtMs),
-        queueLength: Number(waiters),
+      const rows = (await run<StatusRow[]>(LIST)).filter(([key]) => keys?.includes(key) ?? true);
+      return rows.map(([key, holder, fence, expiresAtMs, queueLength]) => ({
+        key,
+        holder: holder === null ? null : describeHolder(JSON.parse(holder), fence, expiresAtMs),
+        queueLength,
       }));
     },
     async reap(limit = 1000) {
@@ -60,6 +63,7 @@ export function mysqlLocks(yourPool: Mysql2Pool): MysqlLockBackend {
       return { locks, waiters };
     },
     migrate: () => migrate(pool, lockSchema),
+    isMigrated: () => isCurrent(run, lockSchema),
     close: () => connections.close(),
   };
 }

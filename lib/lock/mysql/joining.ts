@@ -1,4 +1,4 @@
-import { procedure } from '../../db/migrations.ts';
+import type { Procedure } from '../../db/migrations.ts';
 import { NOW_MICROS, NOW_MS } from '../../db/mysql.ts';
 import { CLAIM_WINDOW_MS, GROUP_BYTES, RESULT_TTL_MS } from '../backend.ts';
 import {
@@ -7,7 +7,7 @@ import {
   JOIN_QUEUE,
   LEAVE_UNLESS_TAKEN,
   QUEUE,
-  ROLL_BACK_ON_ERROR,
+  REFUSE_ON_EARLY_ERROR,
   TAKE_BELL,
 } from './fragments.ts';
 
@@ -55,17 +55,16 @@ const CHOOSE_BELL = `
   IF v_bell IS NULL AND v_is_held AND ${hasBell('v_owner')} THEN SET v_bell = v_owner; END IF;`;
 
 /** Joins, or with a null `p_keep_ms` checks. Returns (state, number, text), and after a grant its jobs. */
-export const ENTER = procedure(
-  'stocklock_lock_enter_v1',
-  `(p_name VARBINARY(1024), p_ticket VARBINARY(64), p_lease_ms BIGINT, p_group VARBINARY(64), p_holder BLOB,
-    p_keep_ms BIGINT, p_max_queue INT, p_job LONGBLOB)
-  SQL SECURITY INVOKER
-  entering: BEGIN
+export const ENTER: Procedure = {
+  name: 'stocklock_lock_enter_v1',
+  parameters: `p_name VARBINARY(1024), p_ticket VARBINARY(64), p_lease_ms BIGINT, p_group VARBINARY(64), p_holder BLOB,
+    p_keep_ms BIGINT, p_max_queue INT, p_job LONGBLOB`,
+  body: `entering: BEGIN
     DECLARE v_now, v_position, v_expires, v_claim_by, v_last_taken BIGINT;
     DECLARE v_owner, v_head, v_bell VARBINARY(64);
     DECLARE v_is_taken, v_is_held, v_is_my_turn, v_has_result, v_is_refused BOOLEAN DEFAULT FALSE;
     DECLARE v_result LONGBLOB;
-    ${ROLL_BACK_ON_ERROR}
+    ${REFUSE_ON_EARLY_ERROR}
 
     deciding: LOOP
       SET v_position = NULL, v_is_taken = FALSE;
@@ -107,6 +106,7 @@ export const ENTER = procedure(
           DELETE FROM stocklock_waiters WHERE name = p_name AND is_taken = TRUE;
           IF v_head IS NOT NULL AND p_group IS NOT NULL THEN ${TAKE_JOBS} END IF;
           ${TAKE_BELL}
+          SET v_has_joined = TRUE;
           COMMIT;
           LEAVE deciding;
         ELSEIF NOT v_is_held AND v_head IS NULL THEN
@@ -134,4 +134,4 @@ export const ENTER = procedure(
     SELECT ticket, job, IFNULL(position < v_position, TRUE)
       FROM ${QUEUE} WHERE name = p_name AND is_taken = TRUE ORDER BY position;
   END`,
-);
+};

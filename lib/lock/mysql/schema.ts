@@ -2,39 +2,12 @@ import type { Schema } from '../../db/migrations.ts';
 import { FOLLOW } from './following.ts';
 import { RELEASE, RENEW, WITHDRAW } from './holding.ts';
 import { ENTER } from './joining.ts';
+import { migrations } from './migrations.ts';
 import { REAP, SWEEP } from './sweeping.ts';
-
-// Names are binary, because every collation that both servers have would merge some of them.
-const TABLES = [
-  `CREATE TABLE IF NOT EXISTS stocklock_locks (
-    name VARBINARY(1024) NOT NULL PRIMARY KEY,
-    owner VARBINARY(64) NULL,
-    fence BIGINT NOT NULL DEFAULT 0,
-    expires_at_ms BIGINT NOT NULL DEFAULT 0 COMMENT 'or when it was released',
-    holder BLOB NULL COMMENT 'JSON: host, pid, function, request, remark',
-    KEY by_expiry (expires_at_ms)
-  ) ENGINE = InnoDB`,
-  `CREATE TABLE IF NOT EXISTS stocklock_waiters (
-    position BIGINT NOT NULL AUTO_INCREMENT PRIMARY KEY,
-    name VARBINARY(1024) NOT NULL,
-    ticket VARBINARY(64) NOT NULL,
-    is_taken BOOLEAN NOT NULL DEFAULT FALSE,
-    joined_at_ms BIGINT NOT NULL,
-    keep_until_ms BIGINT NOT NULL,
-    job_group VARBINARY(64) NULL,
-    job LONGBLOB NULL,
-    UNIQUE KEY by_ticket (ticket),
-    KEY queue (name, is_taken, position)
-  ) ENGINE = InnoDB`,
-  `CREATE TABLE IF NOT EXISTS stocklock_results (
-    ticket VARBINARY(64) NOT NULL PRIMARY KEY,
-    result LONGBLOB NULL COMMENT 'NULL when the ticket was skipped',
-    expires_at_ms BIGINT NOT NULL,
-    KEY by_expiry (expires_at_ms)
-  ) ENGINE = InnoDB`,
-];
 
 export const lockSchema: Schema = {
   component: 'lock',
-  migrations: [[...TABLES, ...ENTER, ...FOLLOW, ...RENEW, ...SWEEP, ...RELEASE, ...WITHDRAW, ...REAP]],
+  migrations,
+  procedures: [ENTER, FOLLOW, RENEW, SWEEP, RELEASE, WITHDRAW, REAP],
+  disposableTables: ['stocklock_locks', 'stocklock_waiters', 'stocklock_results'],
 };

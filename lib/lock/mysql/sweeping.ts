@@ -1,4 +1,4 @@
-import { procedure } from '../../db/migrations.ts';
+import type { Procedure } from '../../db/migrations.ts';
 import { NOW_MS } from '../../db/mysql.ts';
 import { ROLL_BACK_ON_ERROR } from './fragments.ts';
 
@@ -10,11 +10,10 @@ const IS_STALE = `expires_at_ms <= v_now - p_age_ms
 const IS_ABANDONED = 'is_taken = FALSE AND keep_until_ms <= v_now - p_age_ms';
 
 /** Removes leases that expired `p_age_ms` ago or more, abandoned waiters, old results and idle rows. */
-export const SWEEP = procedure(
-  'stocklock_lock_sweep_v1',
-  `(p_limit INT, p_age_ms BIGINT, OUT p_locks INT, OUT p_waiters INT)
-  SQL SECURITY INVOKER
-  BEGIN
+export const SWEEP: Procedure = {
+  name: 'stocklock_lock_sweep_v1',
+  parameters: `p_limit INT, p_age_ms BIGINT, OUT p_locks INT, OUT p_waiters INT`,
+  body: `BEGIN
     DECLARE v_now BIGINT DEFAULT ${NOW_MS};
     DECLARE v_name VARBINARY(1024);
     DECLARE v_was_held BOOLEAN;
@@ -50,15 +49,14 @@ export const SWEEP = procedure(
     END IF;
     DELETE FROM stocklock_results WHERE expires_at_ms <= v_now ORDER BY expires_at_ms LIMIT 20000;
   END`,
-);
+};
 
-export const REAP = procedure(
-  'stocklock_lock_reap_v1',
-  `(p_limit INT)
-  SQL SECURITY INVOKER
-  BEGIN
+export const REAP: Procedure = {
+  name: 'stocklock_lock_reap_v1',
+  parameters: `p_limit INT`,
+  body: `BEGIN
     DECLARE v_locks, v_waiters INT;
     CALL stocklock_lock_sweep_v1(p_limit, 0, v_locks, v_waiters);
     SELECT v_locks, v_waiters;
   END`,
-);
+};

@@ -1,13 +1,13 @@
 import { msUntil, nowMs } from '../../clock.ts';
-import { literal } from '../../db/mysql.ts';
+import { errorNumber, isMissingSchema, literal, READ_ONLY_ERRORS } from '../../db/mysql.ts';
 import type { Departure, Parcel, Standing, Ticket, TicketRequest } from '../backend.ts';
 import type { Connections, Loan } from './connections.ts';
 
 type EnterReply = [
-  [[state: Standing['state'] | 'following' | 'leading', number: number | null, text: Buffer | null]],
-  jobs: [ticket: Buffer, job: Buffer, cameEarlier: number][],
+  [[state: Standing['state'] | 'following' | 'leading', number: number | null, text: string | null]],
+  jobs: [ticket: string, job: string, cameEarlier: number][],
 ];
-type LeaveReply = [[[state: Departure['state'], result?: Buffer]]];
+type LeaveReply = [[[state: Departure['state'], result?: string]]];
 
 /** With no bell to listen to, a waiter checks at doubling intervals up to this. */
 const MAX_UNRUNG_CHECK_MS = 128;
@@ -23,7 +23,7 @@ export class MysqlTicket implements Ticket {
   readonly #id: string;
   readonly #request: TicketRequest;
   readonly #nameAndTicket: string;
-  readonly #loan: Loan;
+  #loan: Loan;
   readonly #keepUntilMs: number;
   #hasLoan = true;
   #isFollowing: boolean;
@@ -40,18 +40,33 @@ export class MysqlTicket implements Ticket {
     this.#nameAndTicket = `${literal(request.key)}, '${id}'`;
     this.#loan = connections.borrow(request.key, { wantsOwn: request.job !== undefined });
     this.#keepUntilMs = nowMs() + request.keepMs;
-    this.#isFollowing = this.#loan.isOwn && !request.isAbortable && this.#blockSeconds() > 0;
+    this.#isFollowing =
+      this.#loan.isOwn && !request.isAbortable && !request.isUrgent && this.#blockSeconds() > 0;
   }
 
   connect(): Promise<unknown> | undefined {
     const { session } = this.#loan.lane;
-    return session.isOpen ? undefined : session.open();
+    if (session.isOpen) return undefined;
+    return session.open().catch((error: unknown) => {
+      const shared = this.#hasLoan && this.#connections.shareOpenLane();
+      if (!shared) throw error;
+      this.#loan.giveBack();
+      this.#loan = shared;
+      this.#isFollowing = false;
+    });
   }
 
-  join(leaseMs: number): Promise<Standing> {
-    const { keepMs, maxQueue, job } = this.#request;
-    this.#closuresBefore = this.#loan.lane.session.closures;
-    return this.#enter(leaseMs, `${keepMs}, ${maxQueue}, ${literal(job?.payload)}`);
+  async join(leaseMs: number): Promise<Standing> {
+    const standing = await this.#join(leaseMs);
+    if (
+      standing.state !== 'refused' ||
+      this.reconnected() ||
+      !READ_ONLY_ERRORS.includes(errorNumber(standing.cause))
+    )
+      return standing;
+    // After a failover, an old connection still reaches the demoted server.
+    this.#loan.lane.session.close();
+    return this.#join(leaseMs);
   }
 
   check(leaseMs: number): Promise<Standing> {
@@ -97,6 +112,14 @@ export class MysqlTicket implements Ticket {
     return this.#loan.lane.session.closures !== this.#closuresBefore;
   }
 
+  #join(leaseMs: number): Promise<Standing> {
+    const { keepMs, maxQueue, job } = this.#request;
+    this.#closuresBefore = this.#loan.lane.session.closures;
+    return this.#enter(leaseMs, `${keepMs}, ${maxQueue}, ${literal(job?.payload)}`).catch((cause: Error) =>
+      isMissingSchema(cause.cause) ? { state: 'refused', cause } : Promise.reject(cause),
+    );
+  }
+
   async #enter(leaseMs: number, joinArguments: string): Promise<Standing> {
     const { job, holder } = this.#request;
     const terms = `${leaseMs}, ${literal(job?.group)}, ${literal(JSON.stringify(holder))}`;
@@ -127,16 +150,21 @@ export class MysqlTicket implements Ticket {
         return {
           state,
           fence: Number(number),
-          jobs: jobs.map(([id, payload]) => [String(id), String(payload)]),
+          jobs: jobs.map(([id, payload]) => [id, payload]),
           earlierJobs: jobs.filter(([, , cameEarlier]) => cameEarlier).length,
         };
       case 'waiting':
-        this.#bellAhead = text?.toString();
+        this.#bellAhead = text ?? undefined;
         if (text) return { state, checkInMs: Number(number) };
         this.#unrungCheckMs = Math.min(this.#unrungCheckMs * 2, MAX_UNRUNG_CHECK_MS);
         return { state, checkInMs: Math.min(Number(number), this.#unrungCheckMs) };
       case 'served':
         return { state, result: String(text) };
+      case 'refused':
+        return {
+          state,
+          cause: number ? Object.assign(new Error(String(text)), { errno: number }) : undefined,
+        };
       default:
         return { state };
     }

@@ -1,15 +1,11 @@
 import type { EventEmitter } from 'node:events';
-import { connected, type RedisClient, taggedNames } from '../../db/redis.ts';
+import { connected, type IoredisClient, type RedisClient, taggedNames } from '../../db/redis.ts';
 import { describeHolder, type LockBackend, type LockStatus } from '../backend.ts';
 import { Inbox } from './inbox.ts';
 import * as scripts from './scripts.ts';
 import { KEY_PREFIX, keysOf, type Link, RedisTicket } from './ticket.ts';
 
-/** A `Redis` or a `Cluster`. Described by shape, so that your version of ioredis need not be ours. */
-export interface IoredisClient {
-  status: string;
-  defineCommand(name: string, definition: { lua: string }): void;
-}
+export type { IoredisClient };
 
 const LOCKS_AT_ONCE = 200;
 

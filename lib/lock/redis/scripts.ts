@@ -11,7 +11,9 @@ const IDLE_TTL_MS = 120_000;
  *   owner, fence, expiresAt   the lease, or the offer to the head of the queue
  *   holder                    JSON; absent while the owner has only been offered the lock
  *   taken                     the tickets whose jobs the holder has, separated by spaces
- *   <ticket>                  "<keepUntil> <group> <payload>" for each waiting or taken ticket
+ *   server                    the run of Redis that last looked at the jobs
+ *   lastUrgent                the urgent ticket that joined last
+ *   <ticket>                  "<keepUntil> <group><server> <payload>" for each waiting or taken ticket
  * KEYS[2] is the queue, a list of tickets. A ticket is "<client>:<number>".
  */
 const SHARED = `${LUA_PRELUDE}
@@ -72,9 +74,9 @@ local function reserveFor(ticket)
 end
 
 local function offerToHead(caller)
-  while not owner do
+  -- A full Redis refuses only a script's first write, and would let a pop pass.
+  while not owner and redis.call('EXISTS', queue) == 1 do
     local head = redis.call('LPOP', queue)
-    if not head then return end
     if isAbandoned(redis.call('HGET', lock, head)) then
       redis.call('HDEL', lock, head)
     else
@@ -109,14 +111,32 @@ export type EnterReply =
   | ['served', result: string]
   | ['refused' | 'skipped' | 'missing'];
 
-/** Joins or checks. Only a join has the last three arguments. */
+/** Joins or checks. Only a join has the last four arguments. */
 export const enter = new Script<EnterReply>(`${SHARED}
-local ticket, leaseMs, group, newHolder, keepMs, maxQueue, payload = unpack(ARGV)
+local ticket, leaseMs, group, newHolder, keepMs, maxQueue, isUrgent, payload = unpack(ARGV)
+
+-- Returns the queue's new length.
+local function enqueue()
+  if isUrgent ~= '1' then return redis.call('RPUSH', queue, ticket) end
+  local length = redis.call('LINSERT', queue, 'AFTER', redis.call('HGET', lock, 'lastUrgent') or '', ticket)
+  redis.call('HSET', lock, 'lastUrgent', ticket)
+  return length > 0 and length or redis.call('LPUSH', queue, ticket)
+end
+
+-- A job is filed under its group and its server. A replica or a backup may have jobs whose callers have long
+-- had another answer, so after a failover or a restart nobody takes those but the callers themselves.
+local function learnServer()
+  local info = redis.pcall('INFO', 'server')
+  local server = type(info) == 'string' and string.match(info, 'run_id:(%x%x%x%x%x%x%x%x)') or ''
+  redis.call('HSET', lock, 'server', server)
+  return server
+end
 
 local function takeJobs()
-  local bytes = 0
+  if redis.call('EXISTS', queue) == 0 then return {} end
+  local bytes, wanted = 0, group .. learnServer()
   local taken = dequeue(function(_, entry)
-    if bytes >= ${GROUP_BYTES} or isAbandoned(entry) or string.match(entry, '^%d+ (%S+)') ~= group then
+    if bytes >= ${GROUP_BYTES} or isAbandoned(entry) or string.match(entry, '^%d+ (%S+)') ~= wanted then
       return false
     end
     bytes = bytes + #entry
@@ -138,8 +158,9 @@ if owner ~= ticket and redis.call('HEXISTS', lock, ticket) == 0 then
   elseif redis.call('LLEN', queue) >= tonumber(maxQueue) then
     return {'refused'}
   else
-    redis.call('HSET', lock, ticket, string.format('%.0f %s ', now + keepMs, group) .. payload)
-    if redis.call('RPUSH', queue, ticket) > 1 then return {'waiting', expiresAt - now, now} end
+    local server = group == '${NO_GROUP}' and '' or redis.call('HGET', lock, 'server') or learnServer()
+    redis.call('HSET', lock, ticket, string.format('%.0f %s%s ', now + keepMs, group, server) .. payload)
+    if enqueue() > 1 then return {'waiting', expiresAt - now, now} end
   end
 end
 

@@ -1,5 +1,5 @@
 import { nowMs } from '../../clock.ts';
-import { connected, hashTag, type RedisClient, type ScriptArgument } from '../../db/redis.ts';
+import { connected, hashTag, type RedisClient, refusalOf, type ScriptArgument } from '../../db/redis.ts';
 import type { Departure, Offered, Parcel, Served, Standing, Ticket, TicketRequest } from '../backend.ts';
 import type { Inbox } from './inbox.ts';
 import * as scripts from './scripts.ts';
@@ -45,8 +45,10 @@ export class RedisTicket implements Ticket {
   }
 
   join(leaseMs: number): Promise<Standing> {
-    const { keepMs, maxQueue, job } = this.#request;
-    return this.#enter(leaseMs, [keepMs, maxQueue, job?.payload ?? '']);
+    const { keepMs, maxQueue, isUrgent, job } = this.#request;
+    return this.#enter(leaseMs, [keepMs, maxQueue, isUrgent ? 1 : 0, job?.payload ?? '']).catch(
+      (cause: unknown) => (refusalOf(cause) ? { state: 'refused', cause } : Promise.reject(cause)),
+    );
   }
 
   async check(leaseMs: number): Promise<Standing> {

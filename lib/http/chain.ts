@@ -1,0 +1,28 @@
+import type { Query } from '../stock/command.ts';
+import type { Engine } from '../stock/engine.ts';
+import type { Outcome } from '../stock/stores/store.ts';
+import type { Api, ApiCall, Middleware } from './api.ts';
+import { functionOf } from './routes.ts';
+import type { StatusRoute } from './status.ts';
+
+// The parts from which each file in functions/ makes its middy chain.
+
+export { authorize } from './auth.ts';
+export { observe } from './observe.ts';
+export { respond } from './respond.ts';
+export { route, routesOf } from './routes.ts';
+export { validate } from './validate.ts';
+
+/** Leaves time to send the 504 that names the idempotency key before Lambda ends the invocation. */
+export const ANSWER_IN_TIME = { timeoutEarlyInMillis: 100 };
+
+export const connect = (stock: Engine): Middleware => ({ name: 'connect', before: () => stock.connect() });
+
+/** The handler of a route that only reads, and so takes no lock. */
+export const answerRead =
+  (api: Api) =>
+  async ({ route, inventory, input }: ApiCall): Promise<Outcome> => ({
+    value: await (functionOf(route) === 'status'
+      ? (route as StatusRoute).answer(api, { inventory })
+      : (route as unknown as Query<object>).answer(api.stock.reader(inventory), input)),
+  });

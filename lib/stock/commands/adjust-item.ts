@@ -1,0 +1,21 @@
+import * as v from 'valibot';
+import { write } from '../command.ts';
+import { invalid } from '../errors.ts';
+import { itemSchema, itemView, MAX_STOCK } from '../records.ts';
+import { readsOfItem, requireStock } from '../rules/items.ts';
+import { text, wholeNumber } from '../text.ts';
+
+export const adjustItem = write({
+  route: 'POST /items/{sku}/adjustments',
+  summary: 'Add or remove available stock',
+  role: 'admin',
+  fields: v.strictObject({ delta: wholeNumber(-MAX_STOCK, MAX_STOCK), reason: v.optional(text(255)) }),
+  result: itemSchema,
+  reads: readsOfItem,
+  rule(draft, { sku, delta, reason }) {
+    const item = draft.item(sku);
+    requireStock(draft, [{ item, quantity: -delta }]);
+    if (item.available + delta > MAX_STOCK) throw invalid('delta', `would take the stock past ${MAX_STOCK}`);
+    return itemView(draft.move(item, { type: 'adjust', available: delta, reason }));
+  },
+});

@@ -1,0 +1,17 @@
+import * as v from 'valibot';
+import { write } from '../command.ts';
+import { orderSchema } from '../records.ts';
+import { cartFields, placeOrder, readsOfCart } from '../rules/orders.ts';
+
+export const deduct = write({
+  route: 'POST /deduct-stock',
+  operationId: 'deductStock',
+  summary: 'Sell all of the lines, or none',
+  role: 'checkout',
+  fields: v.strictObject(cartFields),
+  result: orderSchema,
+  status: 201,
+  isPurchase: true,
+  reads: readsOfCart,
+  rule: placeOrder,
+});

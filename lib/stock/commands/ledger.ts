@@ -1,0 +1,22 @@
+import * as v from 'valibot';
+import { read } from '../command.ts';
+import { entrySchema, entryView } from '../records.ts';
+import { cursorField, limitField, nextCursorField } from '../rules/pages.ts';
+
+export const ledger = read({
+  route: 'GET /items/{sku}/ledger',
+  operationId: 'getLedger',
+  summary: 'List every change to an item, oldest first',
+  role: 'admin',
+  fields: v.optional(v.strictObject({ limit: limitField, cursor: cursorField(/^\d{1,15}$/) }), {}),
+  result: v.pipe(
+    v.strictObject({ entries: v.array(entrySchema), nextCursor: nextCursorField }),
+    v.title('LedgerPage'),
+  ),
+  async answer(reader, { sku, cursor = '0', limit }) {
+    const { version } = await reader.item(sku);
+    const to = Math.min(Number(cursor) + limit, version);
+    const entries = await reader.ledger({ sku, from: Number(cursor) + 1, to });
+    return { entries: entries.map(entryView), nextCursor: to < version ? String(to) : null };
+  },
+});

@@ -1,0 +1,60 @@
+import { hash } from 'node:crypto';
+import { type Reads, type Role, type Route, type Rule, subjectOf } from './command.ts';
+import * as commands from './commands/index.ts';
+
+export type Commands = typeof commands;
+export type WriteName = {
+  [Name in keyof Commands]: Commands[Name] extends Rule ? Name : never;
+}[keyof Commands];
+
+/** One valid request to change stock. */
+export interface Call {
+  /** Unique to this request, even among repeats of one key. An order that it places gets this id. */
+  id: string;
+  inventory: string;
+  command: WriteName;
+  input: object;
+  /** Keys are scoped by it. Absent only for commands that are safe to repeat. */
+  role?: Role;
+  /** Without one, `id` serves as the key. */
+  idempotencyKey?: string;
+  /** Filled in once it is served, for the request's log line. */
+  served?: { waitedMs: number; groupSize: number };
+}
+
+/** A call as it waits in the lock's queue, for any instance to settle. */
+export interface Job extends Pick<Call, 'id' | 'inventory' | 'command' | 'input'> {
+  receipt?: {
+    key: string;
+    fingerprint: string;
+    /** The caller sent no key, so it cannot ask for a refusal again. */
+    isKeyless?: true;
+  };
+}
+
+/** Instances serve each other's jobs only if this matches. Raise the number with the meaning of a job or a rule. */
+export const JOB_FORMAT = `stock 2 ${Object.keys(commands)}`;
+
+export const ruleOf = ({ command }: Pick<Job, 'command'>): Rule<object> => commands[command] as Rule<object>;
+export const readsOf = (job: Pick<Job, 'command' | 'input'>): Reads => ruleOf(job).reads(job.input);
+export const isUrgent = (job: Pick<Job, 'command'>): boolean => !ruleOf(job).isPurchase;
+
+export function jobOf({ id, inventory, command, input, role, idempotencyKey }: Call): Job {
+  const receipt: Job['receipt'] = role && {
+    key: `${role}:${idempotencyKey ?? id}`,
+    fingerprint: fingerprintOf(commands[command] as Route, inventory, input),
+    isKeyless: idempotencyKey === undefined || undefined,
+  };
+  return { id, inventory, command, input, receipt };
+}
+
+/** Of the validated request, so that the order of fields and white space make no difference. Receipts store it. */
+function fingerprintOf(command: Route, inventory: string, input: object): string {
+  const subject = subjectOf(command) ?? '';
+  const { [subject]: named, ...body } = input as Record<string, unknown>;
+  return hash(
+    'sha256',
+    JSON.stringify([command.route, { [subject]: named, inventory }, body]),
+    'base64url',
+  ).slice(0, 22);
+}

@@ -1,0 +1,168 @@
+import { hashTag, LUA_PRELUDE, Script } from '../../../db/redis.ts';
+import { type HoldKey, scopeOf } from '../../records.ts';
+import { EXPIRY_PAGE, RECEIPT_BATCH } from '../store.ts';
+
+export const KEY_PREFIX = 'stocklock:stock:v1:';
+
+/** An inventory's keys. None has an expiry, so a `volatile-*` eviction policy cannot take them. */
+const PARTS = {
+  items: 'items', // hash: SKU to item row
+  skus: 'skus', // sorted set, for paging in byte order
+  ledger: 'ledger', // hash: "<version>:<SKU>" to entry row
+  orders: 'orders', // hash: id to JSON
+  orderIds: 'order-ids', // list, oldest first
+  tallies: 'tallies', // hash: scope to quantity
+  holds: 'holds', // sorted set of holdMember(), in byte order
+  receipts: 'receipts', // hash: key to JSON
+  receiptAges: 'receipt-ages', // sorted set: key by creation time
+  state: 'state', // hash: a count of commits, and what is known of replicas
+  format: 'meta', // string: the stored format. Format 1 kept a hash here, so its scripts now fail.
+} as const;
+
+export const suffixOf = (part: keyof typeof PARTS): string => `:${PARTS[part]}`;
+export const keyOf = (inventory: string, part: keyof typeof PARTS): string =>
+  KEY_PREFIX + hashTag(inventory) + suffixOf(part);
+
+export function keysOf(inventory: string): string[] {
+  const stem = KEY_PREFIX + hashTag(inventory);
+  return Object.values(PARTS).map((part) => `${stem}:${part}`);
+}
+
+export const entryField = (sku: string, version: number): string => `${version}:${sku}`;
+
+/** Times have 13 digits until the year 2286, so byte order is time order. */
+export const holdMember = ({ scope, expiresAtMs, orderId }: HoldKey): string =>
+  `${scope}\x1f${expiresAtMs}\x1f${orderId}`;
+
+export function parseHold(member: string): HoldKey {
+  const [sku, customer, expiresAtMs, orderId] = member.split('\x1f') as [string, string, string, string];
+  return { scope: scopeOf(sku, customer), expiresAtMs: Number(expiresAtMs), orderId };
+}
+
+/** ARGV is a series of lists, each led by its length. */
+export const packLists = (lists: (string | number)[][]): (string | number)[] =>
+  ([] as (string | number)[]).concat(...lists.flatMap((list) => [[list.length], list]));
+
+const SHARED = `${LUA_PRELUDE}
+local ${Object.keys(PARTS).join(', ')} = unpack(KEYS)
+
+local nextArgument = 1
+local function nextList()
+  local list = {}
+  for index = 1, tonumber(ARGV[nextArgument]) do list[index] = ARGV[nextArgument + index] end
+  nextArgument = nextArgument + #list + 1
+  return list
+end
+`;
+
+/** A primary whose last replica just left may have been replaced by it. By then its clients have been told. */
+const FAILOVER_GRACE_MS = 5000;
+
+/** Refuses a server that is not the primary, or may not be, and counts the replicas. */
+const AS_PRIMARY = `${SHARED}
+local replication = redis.call('INFO', 'replication')
+if string.find(replication, 'role:slave', 1, true) then
+  return redis.error_reply('READONLY This server is a replica')
+end
+local _, replicas = string.gsub(replication, 'state=online', '')
+local reign = string.match(replication, 'master_replid:(%x+)') or ''
+local replicatedReign, aloneSince = unpack(redis.call('HMGET', state, 'replicatedReign', 'aloneSince'))
+if replicas > 0 then
+  if (replicatedReign ~= reign or aloneSince) and redis.call('EXISTS', items) == 1 then
+    redis.call('HSET', state, 'replicatedReign', reign)
+    redis.call('HDEL', state, 'aloneSince')
+  end
+elseif replicatedReign == reign then
+  if not aloneSince then redis.call('HSET', state, 'aloneSince', now) end
+  if now - (aloneSince or now) < ${FAILOVER_GRACE_MS} then
+    return redis.error_reply('NOREPLICAS The last replica has just left; waiting to see if it took over')
+  end
+end
+`;
+
+type Values = (string | null)[];
+export type LoadReply = [
+  nowMs: number,
+  items: Values,
+  orders: Values,
+  tallies: Values,
+  receipts: Values,
+  expiredHolds: string[],
+];
+
+export const LOAD_LUA = `${AS_PRIMARY}
+local reply = {now}
+for _, hash in ipairs({items, orders, tallies, receipts}) do
+  reply[#reply + 1] = inChunks('HMGET', hash, nextList())
+end
+
+local expired = {}
+for _, scope in ipairs(redis.call('EXISTS', holds) == 1 and nextList() or {}) do
+  local from, to = '[' .. scope .. '\\31', string.format('(%s\\31%.0f', scope, now + 1)
+  for _, member in ipairs(redis.call('ZRANGEBYLEX', holds, from, to, 'LIMIT', 0, ${EXPIRY_PAGE} - #expired)) do
+    expired[#expired + 1] = member
+  end
+  if #expired == ${EXPIRY_PAGE} then break end
+end
+reply[#reply + 1] = expired
+return reply
+`;
+
+/** `recount` means that nothing was written, because the WAIT that follows would expect too few or too many. */
+export type CommitReply = ['committed' | 'stale'] | ['recount', replicas: number];
+
+/** A script is not rolled back, so every check comes before the first write. */
+export const COMMIT_LUA = `${AS_PRIMARY}
+local expectedReplicas, fromMs, untilMs, hasWrites = unpack(nextList())
+if replicas ~= tonumber(expectedReplicas) then return {'recount', replicas} end
+
+local function isAsExpected(hash, versionOf)
+  local records, versions = inChunks('HMGET', hash, nextList()), nextList()
+  for index, record in ipairs(records) do
+    if (record and tonumber(versionOf(record)) or 0) ~= tonumber(versions[index]) then return false end
+  end
+  return true
+end
+
+local isGuardMet = now >= tonumber(fromMs) and now < tonumber(untilMs)
+  and isAsExpected(items, function(row) return cjson.decode(row)[2] end)
+  and isAsExpected(orders, function(document) return string.match(document, '^{"version":(%d+)') or 1 end)
+  and isAsExpected(tallies, function(quantity) return quantity end)
+  and isAsExpected(receipts, function() return 1 end)
+if not isGuardMet then return {'stale'} end
+
+-- With replicas there is always a write, so that the WAIT also covers receipts that were only replayed.
+if hasWrites == '0' and replicas == 0 then return {'committed'} end
+redis.call('HINCRBY', state, 'commits', 1)
+if redis.call('TYPE', format).ok ~= 'string' then redis.call('SET', format, 2) end
+inChunks('ZREM', holds, nextList())
+for _, hash in ipairs({items, ledger, orders, tallies, receipts}) do inChunks('HSET', hash, nextList()) end
+for _, set in ipairs({skus, holds}) do inChunks('ZADD', set, nextList()) end
+local ages = nextList()
+for index = 1, #ages, 2 do ages[index] = now end
+inChunks('ZADD', receiptAges, ages)
+inChunks('RPUSH', orderIds, nextList())
+return {'committed'}
+`;
+
+export const read = new Script<LoadReply>(LOAD_LUA);
+
+/** A key makes a cluster send it to the same node for everybody. */
+export const identify = new Script<string>(
+  `return string.match(redis.call('INFO', 'server'), 'run_id:(%x+)')`,
+);
+
+export const items = new Script<string[]>(`${SHARED}
+return inChunks('HMGET', items, redis.call('ZRANGEBYLEX', skus, '(' .. ARGV[1], '+', 'LIMIT', 0, ARGV[2]))
+`);
+
+export const orders = new Script<Values>(`${SHARED}
+return inChunks('HMGET', orders, redis.call('LRANGE', orderIds, ARGV[1], ARGV[2]))
+`);
+
+export const deleteReceipts = new Script<number>(`${SHARED}
+local keys = redis.call('ZRANGEBYSCORE', receiptAges, '-inf', now - ARGV[1], 'LIMIT', 0, ${RECEIPT_BATCH})
+inChunks('HDEL', receipts, keys)
+inChunks('ZREM', receiptAges, keys)
+return #keys
+`);

@@ -1,0 +1,39 @@
+import type * as v from 'valibot';
+import { kindOf, type Stored, type StoredOrder, storedEntryFields, storedItemFields } from '../records.ts';
+
+/** The positional form in which both stores keep items and ledger entries. */
+export interface RowFormat<Entry> {
+  columns: { name: string; isText: boolean }[];
+  toRow(record: Entry): unknown[];
+  parse(json: string): Entry;
+}
+
+function rowFormat<Fields extends v.ObjectEntries>(fields: Fields): RowFormat<Stored<Fields>> {
+  const kinds = Object.entries(fields).map(([name, field]) => ({ name, kind: kindOf(field) }));
+  return {
+    columns: kinds.map(({ name, kind }) => ({
+      name: name.replace(/[A-Z]/g, '_$&').toLowerCase() + (kind === 'time' ? '_ms' : ''),
+      isText: kind === 'text',
+    })),
+    toRow: (record: Record<string, unknown>) =>
+      kinds.map(({ name, kind }) => (kind === 'boolean' ? Number(record[name]) : record[name])),
+    parse(json) {
+      const row: unknown[] = JSON.parse(json);
+      const record: Record<string, unknown> = {};
+      for (const [index, { name, kind }] of kinds.entries()) {
+        record[name] = kind === 'boolean' ? Boolean(row[index]) : row[index];
+      }
+      return record as Stored<Fields>;
+    },
+  };
+}
+
+export const itemRows = rowFormat(storedItemFields);
+export const entryRows = rowFormat(storedEntryFields);
+
+/** The version comes first, so that Lua finds it without parsing. */
+export const orderDocument = ({ version, ...order }: StoredOrder): string =>
+  JSON.stringify({ version, ...order });
+
+/** An order from format 1 has no version, and counts as the first. */
+export const parseOrder = (document: string): StoredOrder => ({ version: 1, ...JSON.parse(document) });

@@ -1,0 +1,39 @@
+// Random valid input for every command that writes, aimed at the same few items, orders and customers.
+
+const SKUS = ['a', 'b', 'c'];
+const CUSTOMERS = ['ann', 'ann', 'bob', undefined];
+
+/** `orderIds` are the orders that have been asked for so far, whether or not they came to be. */
+export function inputMakers(random, orderIds, now) {
+  const sku = () => random.pick(SKUS);
+  const some = (make) => Array.from({ length: random.between(1, 2) }, make);
+  const lines = () => some(() => ({ sku: sku(), quantity: random.between(1, 2) }));
+  const id = () => orderIds.at(-random.between(1, 3)) ?? 'none';
+  const soon = () => (random.oneIn(3) ? null : now() + random.between(-500, 2000));
+  const version = () => random.pick([undefined, random.between(0, 8)]);
+  const settings = [
+    () => ({ limitPerCustomer: random.pick([null, 1, 2, 3]) }),
+    () => ({ limitPerCustomer: 2 }),
+    () => ({ saleStartsAt: soon() }),
+    () => ({ saleEndsAt: soon() }),
+    () => ({ paused: random.oneIn(3) }),
+  ];
+  return {
+    deduct: [3, () => ({ lines: lines(), customer: random.pick(CUSTOMERS) })],
+    hold: [4, () => ({ lines: lines(), customer: random.pick(CUSTOMERS), ttlSeconds: random.between(1, 2) })],
+    confirm: [3, () => ({ id: id() })],
+    cancel: [2, () => ({ id: id(), from: random.pick([undefined, undefined, 'held', 'confirmed']) })],
+    returnLines: [4, () => ({ id: id(), lines: [{ sku: sku(), quantity: 1 }] })],
+    setItem: [1, () => ({ sku: sku(), available: random.between(0, 6), expectedVersion: version() })],
+    adjustItem: [1, () => ({ sku: sku(), delta: random.between(-4, 5) })],
+    configureItem: [2, () => ({ sku: sku(), ...random.pick(settings)() })],
+    importRows: [
+      1,
+      () => ({
+        importId: random.pick(['x', 'y']),
+        rows: [{ sku: sku(), available: random.between(0, 6), version: version() }],
+      }),
+    ],
+    releaseHolds: [1, () => random.pick([{ skus: [''] }, { skus: [sku()] }, { orderIds: [id()] }])],
+  };
+}
