@@ -33,8 +33,12 @@ export const order = (lines: Line[], idempotencyKey?: string): Call => ({
   idempotencyKey,
 });
 
-export function httpClient(port: number, timeoutMs = 30_000): { send: Send; close(): Promise<void> } {
-  const pool = new Pool(`http://${LOOPBACK}:${port}`, { headersTimeout: timeoutMs });
+export function httpClient(
+  port: number,
+  timeoutMs = 30_000,
+  connections?: number,
+): { send: Send; close(): Promise<void> } {
+  const pool = new Pool(`http://${LOOPBACK}:${port}`, { headersTimeout: timeoutMs, connections });
   return {
     async send(call) {
       const { route, params = {}, query, body } = call;

@@ -53,6 +53,8 @@ async function buildWorld(lab: Lab, store: StoreName, mix: string, options: Opti
   const instanceEnvs: Env[] = [];
   for (const strategy of strategies)
     instanceEnvs.push(envWith(await through('mysql', strategy), await through('redis', strategy), strategy));
+  // It migrates the MySQL lock, which the sale's own strategy may not use.
+  await lab.service(envWith(servers.mysql.url, servers.redis.url, 'mysql-lock'));
   const sale = await startSale(lab, {
     ...options,
     env: envWith(servers.mysql.url, servers.redis.url, strategies[0]),
