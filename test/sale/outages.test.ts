@@ -71,21 +71,6 @@ for (const strategy of ['redis-lock', 'mysql-lock', 'pessimistic']) {
       await assertBack(instance, shop);
     });
 
-    test('a table that takes no more rows is named', async (t) => {
-      const [instance, shop, url] = await ownDatabase();
-      const admin = await session(t, url);
-      await admin.query('SET max_heap_table_size = 16384');
-      await admin.query('ALTER TABLE stocklock_ledger ENGINE = MEMORY');
-      const fill = (n) =>
-        admin.query("INSERT INTO stocklock_ledger VALUES ('', '', ?, 0, '', 0, 0, 0, '', '')", [n]);
-      await assert.rejects(async () => {
-        for (let n = 0; n < 1000; n++) await fill(n);
-      }, /is full/);
-      await assertDown(instance, shop, 'mysql', 'full', /full/);
-      await admin.query('ALTER TABLE stocklock_ledger ENGINE = InnoDB');
-      await assertBack(instance, shop);
-    });
-
     test('an open transaction on one item and one order stops only the commands that need them', async (t) => {
       const [, { buy, call }, url] = await ownDatabase();
       const { id } = (await call('POST /holds', lines('b'))).body;
@@ -140,6 +125,24 @@ for (const strategy of ['redis-lock', 'mysql-lock', 'pessimistic']) {
     });
   });
 }
+
+test('a MySQL with no room left is named', async (t) => {
+  const args = ['--innodb-file-per-table=0', '--innodb-data-file-path=ibdata1:12M:autoextend:max:28M'];
+  const { url } = await lab.mysql({ args });
+  const instance = await host({ STOCKLOCK_MYSQL_URL: url });
+  const skus = times(100, (n) => String(n).padEnd(255, '-'));
+  const shop = await instance.shop(Object.fromEntries(skus.map((sku) => [sku, 1e6])));
+  const admin = await session(t, url);
+  await admin.query('CREATE TABLE ballast (id INT AUTO_INCREMENT PRIMARY KEY, filler MEDIUMTEXT)');
+  await until(() =>
+    admin.query("INSERT INTO ballast (filler) VALUES (REPEAT('x', 500000))").then(
+      () => false,
+      ({ errno }) => errno === 1114,
+    ),
+  );
+  await until(async () => (await shop.buy(...skus)).status !== 201);
+  await assertDown(instance, { buy: () => shop.buy(...skus) }, 'mysql', 'full', /full/);
+});
 
 test('a MySQL whose InnoDB is read-only, as on an Aurora reader, is named', async () => {
   const folder = lab.path('reader');

@@ -50,13 +50,13 @@ const expectedAndFound = (kind: Kind): string => `
 const lockAndCompare = (kind: Kind): string => `
   IF p_expected_${kind} IS NOT NULL THEN
     SELECT SUM(IFNULL(${GUARDED[kind].version}, 0) <> given.version) INTO v_differences
-      FROM ${expectedAndFound(kind)} FOR UPDATE /*!80000 NOWAIT */;
+      FROM ${expectedAndFound(kind)} FOR UPDATE /*!80000 OF record NOWAIT */;
     IF v_differences > 0 THEN SIGNAL stale; END IF;
   END IF;`;
 
 const listLocked = (kind: Kind): string => `
   SELECT '${kind}', CAST(given.name AS BINARY) FROM ${expectedAndFound(kind)}
-    WHERE given.version <> 0 AND record.inventory IS NULL FOR UPDATE SKIP LOCKED;`;
+    WHERE given.version <> 0 AND record.inventory IS NULL FOR UPDATE /*!80000 OF record */ SKIP LOCKED;`;
 
 // A record that was expected absent and is now written needs no look first: if it exists, its row is given a
 // NULL, which the table refuses.
