@@ -33,7 +33,10 @@ const inventoryOption = (): Option =>
 const program = new Command('stocklock')
   .description('Sell limited stock without overselling. Settings are STOCKLOCK_* environment variables.')
   .version(createRequire(import.meta.url)('stocklock/package.json').version)
-  .addHelpText('afterAll', '\nExit codes: 0 done; 1 failed, drift or conflict; 2 bad flag, setting or file.');
+  .addHelpText(
+    'afterAll',
+    '\nExit codes: 0 done; 1 failed, drift or conflict; 2 bad flag, setting, inventory or file.',
+  );
 
 program
   .command('dev')

@@ -1,5 +1,6 @@
 import assert from 'node:assert/strict';
 import { describe, test } from 'node:test';
+import { checkOut } from '../../docs/examples/checkout.ts';
 import { Draft } from '../../lib/stock/draft.ts';
 import { memoryStock } from '../../lib/stock/index.ts';
 import { blankItem } from '../../lib/stock/rules/items.ts';
@@ -73,4 +74,16 @@ test('a movement that does not balance, or goes below zero, is undone with the r
   }
   const { items, ledger } = draft.toCommit().writes;
   assert.deepEqual([items, ledger], [[], []]);
+});
+
+test("the docs' checkout sells a paid cart and restocks a declined one", async () => {
+  const [stock] = await onClock(1);
+  const endings = [];
+  for (const [id, isPaid] of [
+    ['a', false],
+    ['b', true],
+    ['c', true],
+  ])
+    endings.push(await checkOut(stock, { id, customer: id, ...cap }, async () => isPaid));
+  assert.deepEqual(endings, ['declined', 'paid', 'sold out']);
 });
