@@ -15,8 +15,8 @@ export interface Decision {
   commit: Commit;
   /** For the first jobs, in order. The rest did not fit, or need what was not loaded. */
   outcomes: (Outcome | Error)[];
-  /** Why the next job was not decided, unless the commit was full. */
-  missing?: NotLoaded;
+  /** Where the next job needs expired holds released first. */
+  neededScopes: Scope[];
 }
 
 export interface Circumstances {
@@ -37,11 +37,13 @@ export function decide(jobs: Job[], { snapshot, searched, locked }: Circumstance
     try {
       outcomes.push(applyOnce(draft, job));
     } catch (error) {
-      if (error instanceof NotLoaded) return { commit: draft.toCommit(), outcomes, missing: error };
+      // The first job always has its records loaded, unless its command names too few of them.
+      const canWait = error instanceof NotLoaded && (outcomes.length > 0 || error.scopes.length > 0);
+      if (canWait) return { commit: draft.toCommit(), outcomes, neededScopes: error.scopes };
       outcomes.push(error as Error);
     }
   }
-  return { commit: draft.toCommit(), outcomes };
+  return { commit: draft.toCommit(), outcomes, neededScopes: [] };
 }
 
 function applyOnce(draft: Draft, job: Job): Outcome {

@@ -38,7 +38,7 @@ export interface Engine {
   lockKey(inventory: string): Promise<string>;
 }
 
-export const DEFAULT_MAX_QUEUE = 5000;
+const DEFAULT_MAX_QUEUE = 5000;
 const SETTLE_LIMIT_MS = 5000;
 const ANSWER_RESERVE_MS = 200;
 

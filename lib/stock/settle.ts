@@ -1,116 +1,110 @@
 import { DEFERRED } from '../lock/index.ts';
+import { Conflicts } from './conflicts.ts';
 import { type Decision, decide } from './decide.ts';
 import { busy, outcomeUnknown, StockError, unavailable } from './errors.ts';
 import { isUrgent, type Job } from './job.ts';
 import type { Loader } from './load.ts';
 import type { Scope } from './records.ts';
-import type { Commit, Keys, Outcome, Writer } from './stores/store.ts';
+import type { Outcome, Verdict, Writer } from './stores/store.ts';
 
 export type Settled = Outcome | Error | typeof DEFERRED;
 
-export interface Clock {
-  now(): number;
-  sleep(ms: number): Promise<unknown>;
+export interface SettleOptions {
+  writer: Writer;
+  loader: Loader;
+  clock: { now(): number; sleep(ms: number): Promise<unknown> };
+  /** No commit is sent after this long. */
+  limitMs: number;
 }
 
 /** After this long, the jobs that are left go back to the queue, so that urgent ones can get in. */
 const TURN_MS = 300;
-/** A record that stays locked and unchanged for this long is held by somebody other than a writer. */
-const LOCKED_PATIENCE_MS = 200;
-const MAX_BACKOFF_MS = 2000;
 
 /**
  * Loads, decides and commits the jobs of one inventory, in as many commits as they need, and again whenever
  * another writer got in between. It is safe with no lock at all; a lock only spares it the retries.
  */
-export async function settle(
-  jobs: Job[],
-  { writer, loader, clock, limitMs }: { writer: Writer; loader: Loader; clock: Clock; limitMs: number },
-): Promise<Settled[]> {
-  const startedAtMs = clock.now();
-  const spentMs = (): number => clock.now() - startedAtMs;
-  const settled = new Map<Job, Settled>();
-  /** They were in a commit whose reply never came. Their receipts will tell what became of it. */
-  const inDoubt = new Set<Job>();
-  const pending = jobs.toSorted((a, b) => Number(isUrgent(b)) - Number(isUrgent(a)));
-  const conflicts = new Conflicts();
-  let scopes: Scope[] = [];
-  let rest: Settled = DEFERRED;
-
-  while (pending.length > 0 && rest === DEFERRED) {
-    let decision: Decision | undefined;
-    try {
-      decision = decide(pending, {
-        ...(await loader.load(writer, pending, scopes)),
-        locked: conflicts.locked,
-      });
-      if (spentMs() >= limitMs) throw busy('Out of time');
-      const { commit, outcomes, missing } = decision;
-      if (outcomes.length === 0 && missing?.scopes.length === 0) throw missing;
-      const verdict = await writer.commit((jobs[0] as Job).inventory, commit);
-      if (verdict !== 'committed') {
-        conflicts.note(commit, verdict, clock.now());
-        await clock.sleep(Math.min(conflicts.backoffMs(pending.length), limitMs - spentMs()));
-        continue;
-      }
-      for (const [index, job] of pending.splice(0, outcomes.length).entries())
-        settled.set(job, outcomes[index] as Settled);
-      scopes = [...(outcomes.length === 0 ? scopes : []), ...(missing?.scopes ?? [])];
-      if (spentMs() >= TURN_MS && settled.size > 0 && !pending.some((job) => inDoubt.has(job))) break;
-    } catch (error) {
-      // The lock halves a group that throws, until the job at fault is alone.
-      if (!(error instanceof StockError) && settled.size + inDoubt.size === 0) throw error;
-      const isReplyLost = error instanceof StockError && error.code === 'outcome-unknown';
-      if (!isReplyLost) rest = error as Error;
-      else if (!conflicts.mayRetryLostReply())
-        rest = unavailable('down', 'A database is unavailable', error.cause);
-      if (isReplyLost) for (const job of pending.slice(0, decision?.outcomes.length)) inDoubt.add(job);
-    }
+export async function settle(jobs: Job[], options: SettleOptions): Promise<Settled[]> {
+  const group = new Group(jobs, options);
+  try {
+    while (await group.nextCommit());
+    return group.results(DEFERRED);
+  } catch (error) {
+    if (error instanceof StockError || group.hasDoubts()) return group.results(error as Error);
+    // One job is at fault. The lock halves a group that throws until that job is alone.
+    if (group.settled.size === 0) throw error;
+    return group.results(DEFERRED);
   }
-  return jobs.map((job) => {
-    const result = settled.get(job) ?? rest;
-    return result instanceof Error && inDoubt.has(job) ? outcomeUnknown(result) : result;
-  });
 }
 
-/** What has kept one group's commits from going through. */
-class Conflicts {
-  /** Jobs that need these records fail, so that the others can go on. */
-  locked?: Keys;
-  #count = 0;
-  #lostReplies = 0;
-  #lockedState?: { versions: string; sinceMs: number };
+class Group {
+  readonly settled = new Map<Job, Outcome | Error>();
+  readonly #jobs: Job[];
+  readonly #options: SettleOptions;
+  readonly #startedAtMs: number;
+  readonly #pending: Job[];
+  readonly #conflicts = new Conflicts();
+  /** They were in a commit whose reply never came. Their receipts will tell what became of it. */
+  readonly #inDoubt = new Set<Job>();
+  #hasLostReply = false;
+  /** Where the first pending job needs expired holds released before it can be decided. */
+  #neededScopes: Scope[] = [];
 
-  note({ expect }: Commit, verdict: 'stale' | { locked: Keys }, nowMs: number): void {
-    this.#count++;
-    const versions = verdict === 'stale' ? undefined : JSON.stringify([...expect.items, ...expect.orders]);
-    if (verdict === 'stale' || versions === undefined) this.#lockedState = undefined;
-    else if (versions !== this.#lockedState?.versions) this.#lockedState = { versions, sinceMs: nowMs };
-    else if (nowMs - this.#lockedState.sinceMs >= LOCKED_PATIENCE_MS) this.#giveUpOn(verdict.locked);
+  constructor(jobs: Job[], options: SettleOptions) {
+    this.#jobs = jobs;
+    this.#options = options;
+    this.#startedAtMs = options.clock.now();
+    this.#pending = jobs.toSorted((a, b) => Number(isUrgent(b)) - Number(isUrgent(a)));
   }
 
-  /** A large group stands back less, since it speaks for many. */
-  backoffMs(groupSize: number): number {
-    const ceilingMs = this.#lockedState ? LOCKED_PATIENCE_MS / 2 : MAX_BACKOFF_MS;
-    return Math.random() * Math.min(4 ** this.#count / groupSize, ceilingMs);
+  /** Returns whether to go on. */
+  async nextCommit(): Promise<boolean> {
+    const { writer, loader, clock, limitMs } = this.#options;
+    const loaded = await loader.load(writer, this.#pending, this.#neededScopes);
+    const decision = decide(this.#pending, { ...loaded, locked: this.#conflicts.locked });
+    if (this.#spentMs() >= limitMs) throw busy('Out of time');
+    const verdict = await this.#commit(decision);
+
+    if (verdict === 'committed') return this.#advance(decision);
+    if (verdict === 'no reply') return true;
+    this.#conflicts.note(decision.commit, verdict, clock.now());
+    await clock.sleep(Math.min(this.#conflicts.backoffMs(this.#pending.length), limitMs - this.#spentMs()));
+    return true;
   }
 
-  mayRetryLostReply(): boolean {
-    return ++this.#lostReplies === 1;
+  hasDoubts(): boolean {
+    return this.#pending.some((job) => this.#inDoubt.has(job));
   }
 
-  #giveUpOn({ items, orders, tallies }: Keys): void {
-    if (items.size + orders.size + tallies.size === 0) {
-      throw unavailable('locked', 'Another transaction has locked rows that every order needs');
+  /** One for each job, with `otherwise` for those that are still pending. */
+  results(otherwise: Error | typeof DEFERRED): Settled[] {
+    return this.#jobs.map((job) => {
+      const result = this.settled.get(job) ?? otherwise;
+      return result instanceof Error && this.#inDoubt.has(job) ? outcomeUnknown(result) : result;
+    });
+  }
+
+  async #commit({ commit, outcomes }: Decision): Promise<Verdict | 'no reply'> {
+    try {
+      return await this.#options.writer.commit((this.#jobs[0] as Job).inventory, commit);
+    } catch (error) {
+      if (!(error instanceof StockError) || error.code !== 'outcome-unknown') throw error;
+      for (const job of this.#pending.slice(0, outcomes.length)) this.#inDoubt.add(job);
+      if (this.#hasLostReply) throw unavailable('down', 'A database is unavailable', error.cause);
+      this.#hasLostReply = true;
+      return 'no reply';
     }
-    const all = <Key>(before: Set<Key> | undefined, more: Set<Key>): Set<Key> =>
-      new Set([...(before ?? []), ...more]);
-    const { locked } = this;
-    this.locked = {
-      items: all(locked?.items, items),
-      orders: all(locked?.orders, orders),
-      tallies: all(locked?.tallies, tallies),
-    };
-    this.#count = 0;
+  }
+
+  #advance({ outcomes, neededScopes }: Decision): boolean {
+    const hasHadItsTurn = outcomes.length > 0 || this.#neededScopes.length > 0;
+    for (const outcome of outcomes) this.settled.set(this.#pending.shift() as Job, outcome);
+    this.#neededScopes = outcomes.length > 0 ? neededScopes : [...this.#neededScopes, ...neededScopes];
+    const mayGoOn = !hasHadItsTurn || this.#spentMs() < TURN_MS || this.hasDoubts();
+    return this.#pending.length > 0 && mayGoOn;
+  }
+
+  #spentMs(): number {
+    return this.#options.clock.now() - this.#startedAtMs;
   }
 }
