@@ -31,7 +31,11 @@ export function errorNumber(error: unknown): number {
 /** An unknown table or procedure. */
 export const isMissingSchema = (error: unknown): boolean => [1146, 1305].includes(errorNumber(error));
 
-export const callbackPool = (pool: Mysql2Pool): Pool => ('pool' in pool ? pool.pool : pool) as Pool;
+export function callbackPool(given: Mysql2Pool): Pool {
+  const pool = Object(given).pool ?? given;
+  if (!pool?.config?.connectionConfig) throw new TypeError('Pass a mysql2 pool, as createPool() returns it');
+  return pool;
+}
 
 /** Another pool with the same driver and settings and no limit, for sessions that the owner must never be lent. */
 export function poolLike(given: Mysql2Pool): Pool {

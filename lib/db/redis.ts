@@ -10,6 +10,14 @@ export interface IoredisClient {
 }
 
 export type RedisClient = Redis | Cluster;
+
+export function ioredisClient(given: IoredisClient): RedisClient {
+  const { status, defineCommand } = Object(given);
+  if (typeof status !== 'string' || !defineCommand)
+    throw new TypeError('Pass an ioredis Redis or Cluster that is backed by a real server');
+  return given as RedisClient;
+}
+
 export type ScriptArgument = string | number;
 
 const CONNECT_TIMEOUT_MS = 2000;

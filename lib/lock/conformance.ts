@@ -5,6 +5,7 @@ import { acquire, tryAcquire, withLock } from './acquire.ts';
 import type { LockBackend, LockStatus, Ticket } from './backend.ts';
 import { LockBusyError, LockLostError } from './errors.ts';
 import { grouped } from './group.ts';
+import { DEFERRED } from './outcome.ts';
 
 /** Each call returns a backend on the same server, as another process would have. The caller closes them. */
 type Open = () => LockBackend;
@@ -260,7 +261,7 @@ const CHECKS: Record<string, Check> = {
     };
     const jobs = ['a', "b'\\", '😀 "c"', 'd'];
     const results = await lineUp(open, key, jobs.length, (index) =>
-      grouped({ backend: open() }, serve)(key, jobs[index] as string),
+      grouped({ backend: open(), name: 'shared' }, serve)(key, jobs[index] as string),
     );
     assert.deepEqual(groups, [jobs]);
     assert.deepEqual(
@@ -276,11 +277,9 @@ const CHECKS: Record<string, Check> = {
         return job * 10;
       });
     const results = await lineUp(open, key, 3, (index) =>
-      grouped({ backend: open() }, serve)(key, index).catch(({ name, message, statusCode }) => [
-        name,
-        message,
-        statusCode,
-      ]),
+      grouped({ backend: open(), name: 'shared' }, serve)(key, index).catch(
+        ({ name, message, statusCode }) => [name, message, statusCode],
+      ),
     );
     assert.deepEqual(results, [0, ['RangeError', 'bad job', 422], 20]);
   },
@@ -300,14 +299,44 @@ const CHECKS: Record<string, Check> = {
     ]);
   },
 
+  async 'a job without a group name never leaves its own handler'(open, key) {
+    const handlers = ['charge', 'refund'].map((verb) =>
+      grouped({ backend: open() }, (jobs: number[]) => jobs.map(() => verb)),
+    );
+    const results = await lineUp(open, key, 2, async (index) => handlers[index]?.(key, index));
+    assert.deepEqual(results, ['charge', 'refund']);
+  },
+
+  async 'an urgent job goes first, and a full queue does not refuse it'(open, key) {
+    const served: number[] = [];
+    const serve = (jobs: number[]): number[] => jobs.map((job) => served.push(job));
+    await lineUp(open, key, 4, (index) =>
+      grouped({ backend: open(), name: 'shared', maxQueue: 2 }, serve)(key, index, { urgent: index >= 2 }),
+    );
+    assert.deepEqual(served, [2, 3, 0, 1]);
+  },
+
+  async 'a deferred job is served in a later group, once'(open, key) {
+    const served: number[] = [];
+    const serveOne = (jobs: number[]): (number | typeof DEFERRED)[] =>
+      jobs.map((job, index) => (index === 0 && served.push(job) ? job : DEFERRED));
+    const results = await lineUp(open, key, 4, (index) =>
+      grouped({ backend: open(), name: 'shared' }, serveOne)(key, index),
+    );
+    assert.deepEqual([results, served.length], [[0, 1, 2, 3], 4]);
+  },
+
   async 'a job that gave up is never run'(open, key) {
     const backend = open();
     const seen: string[] = [];
     const serve = (jobs: string[]): number[] => jobs.map((job) => seen.push(job));
     const lease = await acquire({ backend, key });
-    await assert.rejects(grouped({ backend: open(), waitMs: 50 }, serve)(key, 'impatient'), LockBusyError);
+    await assert.rejects(
+      grouped({ backend: open(), name: 'shared', waitMs: 50 }, serve)(key, 'impatient'),
+      LockBusyError,
+    );
     await lease.release();
-    await grouped({ backend }, serve)(key, 'patient');
+    await grouped({ backend, name: 'shared' }, serve)(key, 'patient');
     assert.deepEqual(seen, ['patient']);
   },
 
@@ -318,7 +347,7 @@ const CHECKS: Record<string, Check> = {
       return jobs.map((job) => job.slice(0, 1));
     };
     const results = await lineUp(open, key, 6, (index) =>
-      grouped({ backend: open() }, serve)(key, String(index).repeat(150_000)),
+      grouped({ backend: open(), name: 'shared' }, serve)(key, String(index).repeat(150_000)),
     );
     assert.deepEqual(results, ['0', '1', '2', '3', '4', '5']);
     assert.deepEqual(sizes, [3, 3]);

@@ -1,4 +1,4 @@
-import { createHash } from 'node:crypto';
+import { createHash, randomUUID } from 'node:crypto';
 import * as v from 'valibot';
 import { Batcher } from './batcher.ts';
 import type { Lease } from './lease.ts';
@@ -14,8 +14,8 @@ import type { Serve } from './outcome.ts';
 
 export interface GroupIdentity {
   /**
-   * A holder takes only the jobs of its own name. Change it when the jobs' shape changes. By default it
-   * is derived from the source text of the function that serves them.
+   * A holder takes only the jobs of its own name. Change it when the jobs' shape changes. Without one, jobs
+   * are grouped only with others of the same handler in the same process.
    */
   name?: string;
   /** Declares that a job may run twice, so that it is retried when its holder dies. Default false. */
@@ -26,8 +26,8 @@ export const identityEntries = { name: v.optional(v.string()), idempotent: v.opt
 const groupedOptions = v.strictObject({ ...policyEntries, ...identityEntries });
 const callOptions = v.strictObject({ ...callEntries, urgent: v.optional(v.boolean()) });
 
-export function batcherFor({ name, idempotent = false }: GroupIdentity, serve: object): Batcher {
-  const group = createHash('sha256').update(name ?? String(serve));
+export function batcherFor({ name = randomUUID(), idempotent = false }: GroupIdentity): Batcher {
+  const group = createHash('sha256').update(name);
   return new Batcher(group.digest('hex').slice(0, 16), idempotent);
 }
 
@@ -37,7 +37,7 @@ export function grouped<Job, Result>(
   serve: Serve<Job, Result, Lease>,
 ): (key: string, job: Job, call?: GroupedCall) => Promise<Result> {
   assertOptions(groupedOptions, options);
-  const batcher = batcherFor(options, serve);
+  const batcher = batcherFor(options);
   return async (key, job, call = {}) => {
     assertOptions(callOptions, call);
     return (await batcher.submit(key, job, termsFor(options, call), serve)).result as Result;

@@ -134,7 +134,7 @@ function lockedGroup<Event>(
   serve: (jobs: never, context: LockContext) => unknown,
 ): Handler<Event, unknown> {
   const { group } = options;
-  const batcher = batcherFor(group, serve);
+  const batcher = batcherFor(group);
   return async (event, context = {} as Context) => {
     const answer = await batcher.submit(
       valueFor(options.key, event, context),

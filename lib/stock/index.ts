@@ -46,12 +46,9 @@ export interface LocalStock extends Stock {
 const STRATEGIES = ['redis-lock', 'mysql-lock', 'optimistic'] as const;
 const REAP_MS = 50_000;
 
-const having = (method: string, message: string): v.GenericSchema =>
-  v.optional(v.custom((client) => typeof Object(client)[method] === 'function', message));
-
 const stockOptions = v.strictObject({
-  mysql: having('getConnection', 'must be a mysql2 pool'),
-  redis: having('defineCommand', 'must be an ioredis Redis or Cluster'),
+  mysql: v.optional(v.unknown()),
+  redis: v.optional(v.unknown()),
   inventory: inventoryOption,
   store: v.optional(v.picklist(STORES)),
   strategy: v.optional(v.picklist(STRATEGIES)),

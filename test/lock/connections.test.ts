@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict';
 import { describe, test } from 'node:test';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { createPool } from 'mysql2/promise';
+import { createConnection, createPool } from 'mysql2/promise';
 import {
   acquire,
   grouped,
@@ -11,6 +11,7 @@ import {
   withLock,
 } from '../../lib/lock/index.ts';
 import { mysqlLocks } from '../../lib/lock/mysql/index.ts';
+import { redisLocks } from '../../lib/lock/redis/index.ts';
 import { open, SERVERS, untilQueued } from '../support/locks.ts';
 import {
   emptyDatabase,
@@ -134,6 +135,32 @@ test('a job that a restarted Redis brings back is not run, since its caller may 
   await lease.release();
   await urgent;
   assert.deepEqual(seen, ['new']);
+});
+
+test("an offer that comes after a waiter's periodic check still wakes it", async () => {
+  const [backend, key] = [open(redis.url), unique()];
+  const lease = await acquire({ backend, key });
+  const [ticket, witness] = [key, `${key} too`].map((name) =>
+    backend.ticket({ key: name, keepMs: 60_000, maxQueue: 9, holder: {} }),
+  );
+  const other = await acquire({ backend, key: `${key} too` });
+  for (const each of [ticket, witness]) await each.join(1000);
+  // The first wake-up says that the subscription is up. The second is left waiting, as when its timer fires.
+  await Promise.all([ticket.wake(), witness.wake()]);
+  ticket.wake();
+  await ticket.check(1000);
+  await lease.release();
+  await other.release();
+  await witness.wake();
+  assert.equal((await Promise.race([ticket.wake(), sleep(100)]))?.state, 'offered');
+});
+
+test('a client or a connection of the wrong kind is named at once', async (t) => {
+  const connection = await createConnection(mysql.url);
+  t.after(() => connection.end());
+  assert.throws(() => mysqlLocks(connection), { name: 'TypeError', message: /mysql2 pool/ });
+  for (const client of [{ eval() {} }, { defineCommand() {} }, redis.url])
+    assert.throws(() => redisLocks(client), { name: 'TypeError', message: /ioredis/ });
 });
 
 test("waiters never take the holder's connection, even from a pool of one", async () => {

@@ -56,12 +56,15 @@ for (const [name, { url }] of Object.entries(SERVERS)) {
             request.response = { statusCode: 200, body: JSON.stringify(request.response) };
           })
           .handler(
-            locked({ backend: open(url), key, group: { job: (event) => event.n } }, (jobs) => {
-              servers.push(index);
-              return jobs.map((n) =>
-                n === 2 ? Object.assign(new Error('no twos'), { statusCode: 400 }) : { n },
-              );
-            }),
+            locked(
+              { backend: open(url), key, group: { name: 'shared', job: (event) => event.n } },
+              (jobs) => {
+                servers.push(index);
+                return jobs.map((n) =>
+                  n === 2 ? Object.assign(new Error('no twos'), { statusCode: 400 }) : { n },
+                );
+              },
+            ),
           );
       const gate = await acquire({ backend, key });
       const responses = [];

@@ -84,7 +84,7 @@ for (const [name, { url }] of Object.entries(SERVERS)) {
       };
       const endings = await Promise.all(
         times(12, async (client) => {
-          const submit = grouped({ backend: open(url), waitMs: 1 + client }, serve);
+          const submit = grouped({ backend: open(url), name: 'shared', waitMs: 1 + client }, serve);
           const own = [];
           for (const job of times(30, (round) => `${client}.${round}`))
             own.push([job, await submit(key, job).catch((error) => error)]);
@@ -218,7 +218,7 @@ for (const [name, { url }] of Object.entries(SERVERS)) {
         );
       const endings = await Promise.all(
         times(10, async (client) => {
-          const submit = grouped({ backend: open(url), maxQueue: 2 }, serve);
+          const submit = grouped({ backend: open(url), name: 'shared', maxQueue: 2 }, serve);
           const own = [];
           for (let round = 0; round < 20; round++)
             own.push(await submit(key, client * 100 + round).catch(({ name }) => name));

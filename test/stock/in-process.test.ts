@@ -99,8 +99,8 @@ test('wrong options are named at once, and a missing pool does not move the stoc
   for (const [options, message] of [
     [{}, /"mysql": is required/],
     [{ mysql: undefined, redis: redisClient }, /"mysql": is required/],
-    [{ mysql: mysql.url }, /"mysql": must be a mysql2 pool/],
-    [{ redis: {} }, /"redis": must be an ioredis/],
+    [{ mysql: mysql.url }, /mysql2 pool/],
+    [{ redis: {} }, /ioredis/],
     [{ mysql: sql, inventroy: 'a' }, /"inventroy": there is no such option/],
   ]) {
     assert.throws(() => createStock(options), { name: 'TypeError', message });

@@ -1,5 +1,6 @@
 import assert from 'node:assert/strict';
 import { describe, test } from 'node:test';
+import * as built from 'stocklock/stock';
 import { checkOut } from '../../docs/examples/checkout.ts';
 import { Draft } from '../../lib/stock/draft.ts';
 import { memoryStock } from '../../lib/stock/index.ts';
@@ -77,7 +78,8 @@ test('a movement that does not balance, or goes below zero, is undone with the r
 });
 
 test("the docs' checkout sells a paid cart and restocks a declined one", async () => {
-  const [stock] = await onClock(1);
+  const stock = built.memoryStock();
+  await stock.setItem('cap', { available: 1 });
   const endings = [];
   for (const [id, isPaid] of [
     ['a', false],

@@ -1,5 +1,5 @@
 import type { EventEmitter } from 'node:events';
-import { connected, type IoredisClient, type RedisClient, taggedNames } from '../../db/redis.ts';
+import { connected, type IoredisClient, ioredisClient, taggedNames } from '../../db/redis.ts';
 import { describeHolder, type LockBackend, type LockStatus } from '../backend.ts';
 import { Inbox } from './inbox.ts';
 import * as scripts from './scripts.ts';
@@ -11,7 +11,7 @@ const LOCKS_AT_ONCE = 200;
 
 /** Locks in Redis, on your ioredis client. The first wait opens one more connection, for wake-ups. */
 export function redisLocks(client: IoredisClient): LockBackend {
-  const redis = client as RedisClient;
+  const redis = ioredisClient(client);
   const link: Link = { redis, inbox: new Inbox(redis), disconnections: 0 };
   let lastTicket = 0;
 

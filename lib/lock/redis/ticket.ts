@@ -52,9 +52,12 @@ export class RedisTicket implements Ticket {
   }
 
   async check(leaseMs: number): Promise<Standing> {
+    // Nobody awaits the last wake-up any more, so news from now on is kept for the next.
+    const wasWaiting = this.#onNews !== undefined;
+    this.#onNews = undefined;
     const standing = await this.#enter(leaseMs, []);
     // A turn that no message announced means that the subscription may have died silently.
-    const wasUnannounced = this.#onNews && !this.#news && this.#link.inbox.isListening;
+    const wasUnannounced = wasWaiting && !this.#news && this.#link.inbox.isListening;
     if (wasUnannounced && standing.state !== 'waiting') this.#link.inbox.close();
     return standing;
   }

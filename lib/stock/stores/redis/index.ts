@@ -4,6 +4,7 @@ import { nowMs, within } from '../../../clock.ts';
 import {
   connected,
   type IoredisClient,
+  ioredisClient,
   REPLY_TIMEOUT_MS,
   type RedisClient,
   taggedNames,
@@ -49,7 +50,7 @@ function connectionLike(given: RedisClient): RedisClient {
 
 /** With `providerPersists`, the server's settings for syncing are not judged. */
 export function redisStore(client: IoredisClient, providerPersists = false): StockStore {
-  const redis = connectionLike(client as RedisClient);
+  const redis = connectionLike(ioredisClient(client));
   let replicas = 0;
 
   async function run<Result>(work: () => Promise<Result>): Promise<Result> {
