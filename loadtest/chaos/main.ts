@@ -19,6 +19,7 @@ interface Options {
   operations: number;
   shoppers: number;
   drills: number;
+  restMs: number;
   store?: StoreName;
   strategy?: string;
   unguarded?: boolean;
@@ -28,8 +29,6 @@ interface Options {
 const MIXES = ['redis-lock', 'mysql-lock', 'mixed'];
 const INSTANCES = 3;
 const MAX_SHOWN = 10;
-/** The longest rest between two faults of one target, in which the sale recovers. */
-const MAX_REST_MS = 3000;
 
 async function buildWorld(lab: Lab, store: StoreName, mix: string, options: Options): Promise<World> {
   const servers = { mysql: await lab.mysql(), redis: await lab.redis() };
@@ -67,7 +66,7 @@ async function buildWorld(lab: Lab, store: StoreName, mix: string, options: Opti
 }
 
 /** Injects faults until there have been enough of them, and of operations. Returns their names. */
-async function storm(world: World, { seed, faults, operations }: Options): Promise<string[]> {
+async function storm(world: World, { seed, faults, operations, restMs }: Options): Promise<string[]> {
   const injected: string[] = [];
   const progress = (): number => Math.min(1, injected.length / faults, world.sale.operations() / operations);
   await withProgress('Injecting faults', 1, (advanceTo) =>
@@ -78,7 +77,7 @@ async function storm(world: World, { seed, faults, operations }: Options): Promi
           .filter(({ needs }) => !needs || world.servers[needs])
           .flatMap((kind) => Array(kind.weight).fill(kind) as typeof kinds);
         while (progress() < 1) {
-          await sleep(random.between(0, MAX_REST_MS));
+          await sleep(random.between(0, restMs));
           const { name, inject } = random.pick(urn);
           await inject(world, random);
           injected.push(name);
@@ -149,6 +148,12 @@ await runProgram(
       10_000,
     )
     .option('--shoppers <count>', 'concurrent clients', flag(numberSetting(1, 2000)), 200)
+    .option(
+      '--rest-ms <ms>',
+      'the longest rest between two faults of one target',
+      flag(numberSetting(0, 60_000)),
+      3000,
+    )
     .option('--drills <rounds>', 'first time the recovery from single faults', flag(numberSetting(0, 100)), 0)
     .addOption(new Option('--store <name>', 'only this store').choices(STORES))
     .addOption(
