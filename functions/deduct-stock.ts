@@ -4,11 +4,11 @@ import {
   ANSWER_IN_TIME,
   authorize,
   connect,
+  matchRoute,
   observe,
+  parseCall,
   respond,
-  route,
   routesOf,
-  validate,
 } from '../lib/http/chain.ts';
 import { locked } from '../lib/lock/index.ts';
 
@@ -21,10 +21,10 @@ export const handler = onLambda(({ stock, keys, ...api }) =>
     .use([
       observe(api),
       respond(),
-      route(routesOf('deduct-stock')),
+      matchRoute(routesOf('deduct-stock')),
       authorize(keys),
-      validate(),
+      parseCall(),
       connect(stock),
     ])
-    .handler(locked(stock.queue, stock.settle)),
+    .handler(locked(stock.lockOptions, stock.settleGroup)),
 );

@@ -4,17 +4,24 @@ import {
   ANSWER_IN_TIME,
   authorize,
   connect,
+  matchRoute,
   observe,
+  parseCall,
   respond,
-  route,
   routesOf,
-  validate,
 } from '../lib/http/chain.ts';
 import { locked } from '../lib/lock/index.ts';
 
 /** An operator's changes to items, which go ahead of the buyers in the queue. */
 export const handler = onLambda(({ stock, keys, ...api }) =>
   middy(ANSWER_IN_TIME)
-    .use([observe(api), respond(), route(routesOf('items')), authorize(keys), validate(), connect(stock)])
-    .handler(locked(stock.queue, stock.settle)),
+    .use([
+      observe(api),
+      respond(),
+      matchRoute(routesOf('items')),
+      authorize(keys),
+      parseCall(),
+      connect(stock),
+    ])
+    .handler(locked(stock.lockOptions, stock.settleGroup)),
 );

@@ -4,10 +4,10 @@ import {
   ANSWER_IN_TIME,
   answerRead,
   authorize,
+  matchRoute,
   observe,
+  parseCall,
   respond,
-  route,
-  validate,
 } from '../lib/http/chain.ts';
 import { rerouteDefault } from '../lib/http/router.ts';
 import { allRoutes } from '../lib/http/routes.ts';
@@ -20,9 +20,9 @@ export const handler = onLambda((api) =>
       observe(api),
       respond(),
       rerouteDefault(allRoutes),
-      route(allRoutes.filter(isRead)),
+      matchRoute(allRoutes.filter(isRead)),
       authorize(api.keys),
-      validate(),
+      parseCall(),
     ])
     .handler(answerRead(api)),
 );

@@ -1,8 +1,8 @@
 import { subscribe } from 'node:diagnostics_channel';
 import type { IncomingMessage, RequestListener, Server } from 'node:http';
 import { assertLocal } from '../lib/http/auth.ts';
+import { assertReadable } from '../lib/http/parse-call.ts';
 import { problemResponse } from '../lib/http/respond.ts';
-import { assertReadable } from '../lib/http/validate.ts';
 import type { StockError } from '../lib/stock/errors.ts';
 
 function check({ url = '', socket, headers }: IncomingMessage, httpPort: number): void {

@@ -23,7 +23,7 @@ export default class StocklockPlugin {
   constructor(serverless: Serverless, options: { httpPort?: string }) {
     this.#service = serverless.service;
     for (const name of HTTP_FUNCTIONS) {
-      const routes = [...routesOf(name).map(({ route }) => route), ...(name === 'status' ? ['*'] : [])];
+      const routes = [...routesOf(name).map(({ routeKey }) => routeKey), ...(name === 'status' ? ['*'] : [])];
       serverless.extendConfiguration(
         ['functions', name, 'events'],
         routes.map((httpApi) => ({ httpApi })),

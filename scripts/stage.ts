@@ -49,7 +49,7 @@ export class Stage {
   async migrateAndCheck(): Promise<string> {
     const { applied } = await this.invoke<{ applied: number }>('migrate');
     const event: HttpEvent = {
-      routeKey: health.route,
+      routeKey: health.routeKey,
       headers: {},
       isBase64Encoded: false,
       requestContext: { http: { sourceIp: LOOPBACK } },

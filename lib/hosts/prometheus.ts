@@ -1,14 +1,14 @@
 import middy from '@middy/core';
 import { collectDefaultMetrics, exponentialBuckets, Histogram, Registry } from 'prom-client';
 import type { Api, HttpHandler } from '../http/api.ts';
-import { authorize, observe, respond, route, validate } from '../http/chain.ts';
+import { authorize, matchRoute, observe, parseCall, respond } from '../http/chain.ts';
 import { health } from '../http/status.ts';
 import type { NamedRoute } from '../stock/interface.ts';
 import type { Endpoint } from './server.ts';
 
 const ROUTE: NamedRoute = {
   ...health,
-  route: 'GET /metrics',
+  routeKey: 'GET /metrics',
   summary: 'Prometheus metrics',
   role: 'checkout',
 };
@@ -39,7 +39,7 @@ export function prometheusMetrics(): { measure: Api['measure']; scrapeEndpoint(a
     },
     scrapeEndpoint(api) {
       const handler = middy()
-        .use([observe(api), respond(), route([ROUTE]), authorize(api.keys), validate()])
+        .use([observe(api), respond(), matchRoute([ROUTE]), authorize(api.keys), parseCall()])
         .handler(async () => ({ value: await registry.metrics() })) as unknown as HttpHandler;
       return {
         route: ROUTE,

@@ -41,7 +41,7 @@ export async function listen(
   host: string,
 ): Promise<Listening> {
   const router = new Router(endpoints.map(({ route }) => route));
-  const byKey = new Map(endpoints.map((endpoint): [string, Endpoint] => [endpoint.route.route, endpoint]));
+  const byKey = new Map(endpoints.map((endpoint): [string, Endpoint] => [endpoint.route.routeKey, endpoint]));
   const turns = new Turns();
 
   async function answer(request: IncomingMessage): Promise<HttpResponse> {

@@ -1,5 +1,6 @@
 import type { Query } from '../stock/command.ts';
 import type { Engine } from '../stock/engine.ts';
+import type { NamedRoute } from '../stock/interface.ts';
 import type { Outcome } from '../stock/stores/store.ts';
 import type { Api, ApiCall, Middleware } from './api.ts';
 import { functionOf } from './routes.ts';
@@ -9,9 +10,9 @@ import type { StatusRoute } from './status.ts';
 
 export { authorize } from './auth.ts';
 export { observe } from './observe.ts';
+export { parseCall } from './parse-call.ts';
 export { respond } from './respond.ts';
-export { route, routesOf } from './routes.ts';
-export { validate } from './validate.ts';
+export { matchRoute, routesOf } from './routes.ts';
 
 /** Leaves time to send the 504 that names the idempotency key before Lambda ends the invocation. */
 export const ANSWER_IN_TIME = { timeoutEarlyInMillis: 100 };
@@ -24,5 +25,5 @@ export const answerRead =
   async ({ route, inventory, input }: ApiCall): Promise<Outcome> => ({
     value: await (functionOf(route) === 'status'
       ? (route as StatusRoute).answer(api, { inventory })
-      : (route as unknown as Query<object>).answer(api.stock.reader(inventory), input)),
+      : (route as NamedRoute & Query<object>).answer(api.stock.reader(inventory), input)),
   });

@@ -64,28 +64,30 @@ export function createClient(options: ClientOptions): Stock {
 async function send(settings: Settings, call: MethodCall): Promise<unknown> {
   const { route, signal, idempotencyKey = uuidv7() } = call;
   const request = requestFor(settings, call, idempotencyKey);
-  const deadlineMs = performance.now() + settings.deadlineMs;
+  const deadlineAtMs = performance.now() + settings.deadlineMs;
   /** Why an earlier attempt may have been applied. */
   let doubt: StockError | undefined;
 
   for (let pauseMs = FIRST_PAUSE_MS; ; pauseMs = Math.min(2 * pauseMs, MAX_PAUSE_MS)) {
-    const limitMs = Math.min(settings.attemptTimeoutMs, deadlineMs - performance.now());
+    const limitMs = Math.min(settings.attemptTimeoutMs, deadlineAtMs - performance.now());
     const ending = await attempt(settings.fetch ?? fetch, request, limitMs, signal);
     if ('result' in ending) return ending.result;
     const { error, changedNothing, retryAfterMs } = ending;
-    // These come from the rules, which have first looked for an earlier answer to the key.
-    if (changedNothing && ([409, 422].includes(error.status) || /^unknown-(item|order)/.test(error.code)))
-      throw error;
+    if (changedNothing && isFinal(error)) throw error;
     if (!changedNothing && !isRead(route)) doubt = error;
 
     const waitMs = (retryAfterMs ?? Number.POSITIVE_INFINITY) + pauseMs * (0.5 + Math.random());
-    const mayRetry = performance.now() + waitMs < deadlineMs;
+    const mayRetry = performance.now() + waitMs < deadlineAtMs;
     if (mayRetry) await pause(waitMs, signal);
     if (mayRetry && !signal?.aborted) continue;
     if (doubt) throw outcomeUnknown(signal?.aborted ? signal.reason : doubt, idempotencyKey);
     throw signal?.aborted ? signal.reason : error;
   }
 }
+
+/** These come from the rules, which have first looked for an earlier answer to the key. */
+const isFinal = ({ status, code }: StockError): boolean =>
+  status === 409 || ['idempotency-mismatch', 'unknown-item', 'unknown-order'].includes(code);
 
 function requestFor(
   { url, key, inventory }: Settings,

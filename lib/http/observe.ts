@@ -7,7 +7,7 @@ export function observe({ log, measure }: Pick<Api, 'log' | 'measure'>): Middlew
     const { inventory, served } = internal.call ?? {};
     const record: RequestRecord = {
       requestId: context.awsRequestId,
-      route: internal.route?.route ?? '$default',
+      route: internal.route?.routeKey ?? '$default',
       inventory,
       status: statusCode,
       outcome: internal.outcome,

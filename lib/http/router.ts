@@ -27,7 +27,7 @@ export class Router {
 
   find(method: string, path: string): Match | undefined {
     const found = isAscii(path) && this.#router.find(method as FindMyWay.HTTPMethod, path);
-    return found ? { routeKey: found.store.route, pathParameters: found.params } : undefined;
+    return found ? { routeKey: found.store.routeKey, pathParameters: found.params } : undefined;
   }
 
   /** Why nothing was found. */
@@ -45,7 +45,7 @@ export function rerouteDefault(routes: NamedRoute[]): Middleware {
     name: 'rerouteDefault',
     before(request) {
       const { routeKey, rawPath = '', requestContext } = request.event;
-      if (routes.some(({ route }) => route === routeKey)) return;
+      if (routes.some((each) => each.routeKey === routeKey)) return;
       const match = requestContext.http.method === 'HEAD' && router.find('HEAD', rawPath);
       if (!match) throw router.refusalFor(rawPath);
       request.event = { ...request.event, ...match };

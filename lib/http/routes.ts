@@ -25,10 +25,10 @@ export const unknownRoute = (): StockError =>
   refusal('unknown-route', 'No route has this path; GET /openapi.json lists them');
 
 /** Picks the one of `routes` that the gateway has matched. */
-export function route(routes: NamedRoute[]): Middleware {
-  const byKey = new Map(routes.map((each): [string, NamedRoute] => [each.route, each]));
+export function matchRoute(routes: NamedRoute[]): Middleware {
+  const byKey = new Map(routes.map((each): [string, NamedRoute] => [each.routeKey, each]));
   return {
-    name: 'route',
+    name: 'matchRoute',
     before({ event, internal }) {
       const found = byKey.get(event.routeKey);
       if (!found) throw unknownRoute();

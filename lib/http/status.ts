@@ -22,7 +22,7 @@ const holder = v.strictObject({
 
 const listLocks: StatusRoute = {
   name: 'listLocks',
-  route: 'GET /locks',
+  routeKey: 'GET /locks',
   summary: "List the inventory's locks in use",
   role: 'admin',
   fields: NO_FIELDS,
@@ -43,7 +43,7 @@ const listLocks: StatusRoute = {
 
 export const health: StatusRoute = {
   name: 'health',
-  route: 'GET /health',
+  routeKey: 'GET /health',
   summary: 'Check that a sale would go through',
   role: null,
   fields: NO_FIELDS,
@@ -69,7 +69,7 @@ let document: Promise<object> | undefined;
 
 export const openApi: StatusRoute = {
   name: 'openApi',
-  route: 'GET /openapi.json',
+  routeKey: 'GET /openapi.json',
   summary: 'This document',
   role: null,
   fields: NO_FIELDS,

@@ -15,12 +15,18 @@ export type RouteKey = `${'GET' | 'POST' | 'PUT' | 'PATCH'} /${string}`;
 const SUBJECTS = { sku: skuSchema, id: text(255) };
 export type Subject = keyof typeof SUBJECTS;
 
+type NamesKnownSubject<Key> = Key extends `${string}{${infer Name}}${string}`
+  ? Name extends Subject
+    ? unknown
+    : 'Add this path parameter to SUBJECTS'
+  : unknown;
+
 export interface Route<
   Key extends RouteKey = RouteKey,
   Fields extends v.GenericSchema = v.GenericSchema,
   Result extends v.GenericSchema = v.GenericSchema,
 > {
-  route: Key;
+  routeKey: Key & NamesKnownSubject<Key>;
   summary: string;
   /** The least role that may call it; `null` needs no key. */
   role: Role | null;
@@ -70,8 +76,10 @@ export const read = <Key extends RouteKey, Fields extends v.GenericSchema, Resul
 
 export const NO_FIELDS = v.optional(v.strictObject({}), {});
 
-export const isRead = ({ route }: Route): boolean => route.startsWith('GET');
-export const subjectOf = ({ route }: Route): Subject | undefined => route.match(/{(\w+)}/)?.[1] as Subject;
+export const isRead = <Given extends Route>(route: Given): route is Given & Query<object> =>
+  route.routeKey.startsWith('GET');
+export const subjectOf = ({ routeKey }: Route): Subject | undefined =>
+  routeKey.match(/{(\w+)}/)?.[1] as Subject;
 export const fieldsOf = ({ fields }: Route): v.ObjectEntries =>
   Reflect.get('wrapped' in fields ? (fields.wrapped as object) : fields, 'entries');
 export const subjectSchema = (subject: Subject): v.GenericSchema<string> => SUBJECTS[subject];

@@ -8,7 +8,7 @@ const MAX_BACKOFF_MS = 2000;
 /** What has kept one group's commits from going through. */
 export class Conflicts {
   /** Jobs that need these records fail, so that the others can go on. */
-  readonly locked: Keys = { items: new Set(), orders: new Set(), tallies: new Set() };
+  readonly blocked: Keys = { items: new Set(), orders: new Set(), tallies: new Set() };
   #count = 0;
   /** The versions that commits have expected since they first met a lock. */
   #stuck?: { versions: string; sinceMs: number };
@@ -34,9 +34,9 @@ export class Conflicts {
     if (items.size + orders.size + tallies.size === 0) {
       throw unavailable('locked', 'Another transaction has locked rows that every order needs');
     }
-    for (const sku of items) this.locked.items.add(sku);
-    for (const id of orders) this.locked.orders.add(id);
-    for (const scope of tallies) this.locked.tallies.add(scope);
+    for (const sku of items) this.blocked.items.add(sku);
+    for (const id of orders) this.blocked.orders.add(id);
+    for (const scope of tallies) this.blocked.tallies.add(scope);
     this.#count = 0;
   }
 }

@@ -24,12 +24,12 @@ export interface Circumstances {
   /** The scopes in which the snapshot looked for expired holds. */
   searched: Set<Scope>;
   /** Records that another transaction will not let go of. */
-  locked?: Keys;
+  blocked?: Keys;
 }
 
 /** Applies the rules to each job in turn. It does no I/O and reads no clock but the snapshot's. */
-export function decide(jobs: Job[], { snapshot, searched, locked }: Circumstances): Decision {
-  const draft = new Draft((jobs[0] as Job).inventory, snapshot, locked);
+export function decide(jobs: Job[], { snapshot, searched, blocked }: Circumstances): Decision {
+  const draft = new Draft((jobs[0] as Job).inventory, snapshot, blocked);
   releaseExpiredHolds(draft, snapshot, searched, COMMIT_BUDGET / 2);
   const outcomes: Decision['outcomes'] = [];
   for (const job of jobs) {

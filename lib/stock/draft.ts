@@ -40,18 +40,18 @@ class Records<Key extends string, Value> {
   readonly written = new Map<Key, Value>();
   readonly #noun: string;
   readonly #loaded: Map<Key, Value | undefined>;
-  readonly #locked?: Set<Key>;
+  readonly #blocked?: Set<Key>;
 
-  constructor(noun: string, loaded: Map<Key, Value | undefined>, locked?: Set<Key>) {
+  constructor(noun: string, loaded: Map<Key, Value | undefined>, blocked?: Set<Key>) {
     this.#noun = noun;
     this.#loaded = loaded;
-    this.#locked = locked;
+    this.#blocked = blocked;
   }
 
   get(key: Key): Value | undefined {
     if (!this.read.has(key)) {
       if (!this.#loaded.has(key)) throw new NotLoaded(`the ${this.#noun} "${key}"`);
-      if (this.#locked?.has(key))
+      if (this.#blocked?.has(key))
         throw unavailable('locked', `Another transaction has locked the ${this.#noun} "${key}"`);
       this.read.add(key);
     }
@@ -99,16 +99,16 @@ export class Draft {
   #fromMs = 0;
   #untilMs: number;
 
-  /** Commands that read a `locked` record fail. */
-  constructor(inventory: string, snapshot: Snapshot, locked?: Keys) {
+  /** Commands that read a `blocked` record fail. */
+  constructor(inventory: string, snapshot: Snapshot, blocked?: Keys) {
     this.inventory = inventory;
     this.nowMs = snapshot.nowMs;
     this.nowIso = isoTime(snapshot.nowMs);
     this.#untilMs = snapshot.nowMs + COMMIT_WINDOW_MS;
     this.#snapshot = snapshot;
-    this.#items = new Records('item', snapshot.items, locked?.items);
-    this.#orders = new Records('order', snapshot.orders, locked?.orders);
-    this.#tallies = new Records('tally', snapshot.tallies, locked?.tallies);
+    this.#items = new Records('item', snapshot.items, blocked?.items);
+    this.#orders = new Records('order', snapshot.orders, blocked?.orders);
+    this.#tallies = new Records('tally', snapshot.tallies, blocked?.tallies);
     this.#receipts = new Records('receipt', snapshot.receipts);
   }
 

@@ -19,15 +19,15 @@ export interface EngineOptions {
   maxQueue?: number;
 }
 
-/** `locked(engine.queue, engine.settle)` gets a call served, once `connect` has resolved. */
+/** `locked(engine.lockOptions, engine.settleGroup)` gets a call served, once `connect` has resolved. */
 export interface Engine {
   store: StockStore;
   connect(): Promise<void>;
-  queue: Queue['options'];
+  lockOptions: Queue['lockOptions'];
   /** What the lock's holder does with everybody's jobs. */
-  settle(jobs: Job[], context: Invocation): Promise<Settled[]>;
+  settleGroup(jobs: Job[], context: Invocation): Promise<Settled[]>;
   /** The same path for callers without a middy chain. It rejects with a `StockError` if the rules gave no answer. */
-  submit(call: Call, signal?: AbortSignal): Promise<Outcome>;
+  submit(call: Call): Promise<Outcome>;
   /** Submits a command with no idempotency key, and throws its refusal. */
   run<Name extends WriteName>(
     inventory: string,
@@ -52,30 +52,24 @@ export function createEngine({
   const loader = new Loader();
   const clock = { now: nowMs, sleep: (ms: number) => (ms >= 1 ? sleep(ms) : Promise.resolve()) };
 
-  const settleGroup: Engine['settle'] = async (jobs, context) => {
+  const withWriter = (work: (writer: Writer) => Promise<Settled[]>): Promise<Settled[]> =>
+    locksRows && store.withRowLocks ? store.withRowLocks(work) : work(store);
+
+  const settleGroup: Engine['settleGroup'] = async (jobs, context) => {
     const remainingMs = context.getRemainingTimeInMillis?.() ?? Number.POSITIVE_INFINITY;
     const limitMs = Math.min(SETTLE_LIMIT_MS, remainingMs - ANSWER_RESERVE_MS);
-    const settleWith = (writer: Writer): Promise<Settled[]> =>
-      settle(jobs, { writer, loader, clock, limitMs });
-    const results = await (locksRows && store.withRowLocks
-      ? store.withRowLocks(settleWith)
-      : settleWith(store)
-    ).catch((error: unknown) =>
-      error instanceof StockError ? jobs.map(() => error) : Promise.reject(error),
-    );
+    const results = await withWriter((writer) => settle(jobs, { writer, loader, clock, limitMs }));
     return results.map((result) => (result instanceof StockError ? forSending(result) : result));
   };
 
-  const signals = new WeakMap<Call, AbortSignal>();
-  const serve = locked({ ...queue.options, signal: (call) => signals.get(call) }, settleGroup);
+  const settleUnderLock = locked(queue.lockOptions, settleGroup);
 
-  const submit: Engine['submit'] = async (call, signal) => {
-    if (signal) signals.set(call, signal);
+  const submit: Engine['submit'] = async (call) => {
     try {
       await queue.connect();
-      return await serve(call, {} as Context);
+      return await settleUnderLock(call, {} as Context);
     } catch (error) {
-      throw signal?.aborted && error === signal.reason ? error : toStockError(error);
+      throw call.signal?.aborted && error === call.signal.reason ? error : toStockError(error);
     }
   };
 
@@ -85,8 +79,8 @@ export function createEngine({
   return {
     store,
     connect: () => queue.connect(),
-    queue: queue.options,
-    settle: settleGroup,
+    lockOptions: queue.lockOptions,
+    settleGroup,
     submit,
     run,
     reader: readersOf(store, (inventory, which) => run(inventory, 'releaseHolds', which)),

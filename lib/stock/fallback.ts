@@ -20,19 +20,20 @@ export function withFallback(
   let isDown = false;
   let nextProbeAtMs = 0;
 
-  function switchOn(failure?: unknown): void {
-    if (isDown === Boolean(failure)) return;
-    isDown = !isDown;
-    onSwitch(failure);
+  function markDown(failure: unknown): void {
+    if (!isDown) onSwitch(failure);
+    isDown = true;
+  }
+
+  function markUp(): void {
+    if (isDown) onSwitch();
+    isDown = false;
   }
 
   function probeInBackground(): void {
     if (nowMs() < nextProbeAtMs) return;
     nextProbeAtMs = nowMs() + PROBE_INTERVAL_MS;
-    probeLocks(preferred).then(
-      () => switchOn(),
-      () => {},
-    );
+    probeLocks(preferred).then(markUp, () => {});
   }
 
   /** A ticket that ends as skipped or missing makes its waiter take another, which then comes from the fallback. */
@@ -42,17 +43,17 @@ export function withFallback(
       try {
         const found = await standing;
         if (found.state !== 'refused' || !found.cause) return found;
-        switchOn(found.cause);
+        markDown(found.cause);
         hasJoined = false;
         return { state: 'skipped' };
       } catch (error) {
-        switchOn(error);
+        markDown(error);
         ticket.leave([]).catch(() => {});
         return { state: 'missing' };
       }
     };
     return {
-      connect: () => ticket.connect()?.catch(switchOn),
+      connect: () => ticket.connect()?.catch(markDown),
       async join(leaseMs) {
         hasJoined = !isDown;
         return hasJoined ? ask(ticket.join(leaseMs)) : { state: 'skipped' };

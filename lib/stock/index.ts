@@ -3,7 +3,7 @@ import * as v from 'valibot';
 import type { Mysql2Pool } from '../db/mysql.ts';
 import type { IoredisClient } from '../db/redis.ts';
 import { memoryLocks } from '../lock/memory.ts';
-import { isRead, type Query } from './command.ts';
+import { isRead } from './command.ts';
 import { openStock } from './databases.ts';
 import { createEngine, type Engine, resultOf } from './engine.ts';
 import { outcomeUnknown } from './errors.ts';
@@ -97,7 +97,7 @@ export function memoryStock(options: { inventory?: string; now?: () => number } 
 function stockOn(engine: Engine, inventory: string): Stock {
   return stockOf(async ({ route, input, idempotencyKey, signal }) => {
     if (isRead(route)) {
-      const found = await (route as unknown as Query<object>).answer(engine.reader(inventory), input);
+      const found = await route.answer(engine.reader(inventory), input);
       // As JSON, so that it is what HTTP would give and shares nothing with the store.
       return JSON.parse(JSON.stringify(found));
     }
@@ -109,8 +109,9 @@ function stockOn(engine: Engine, inventory: string): Stock {
       input,
       role: 'admin',
       idempotencyKey,
+      signal,
     } as const;
-    const outcome = await engine.submit(call, signal).catch((error: unknown) => {
+    const outcome = await engine.submit(call).catch((error: unknown) => {
       const isUnknown = Object(error).code === 'outcome-unknown';
       throw isUnknown ? outcomeUnknown((error as Error).cause, idempotencyKey ?? id) : error;
     });

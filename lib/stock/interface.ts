@@ -15,7 +15,7 @@ type Result<Command extends Route> = v.InferInput<Command['result']>;
 
 /** The SKU or the order's id, then the fields, then the options. The options may also go among the fields. */
 type Arguments<Command extends Route> = [
-  ...(Command['route'] extends `${string}{${string}` ? [skuOrId: string] : []),
+  ...(Command['routeKey'] extends `${string}{${string}` ? [skuOrId: string] : []),
   ...(undefined extends v.InferInput<Command['fields']>
     ? [fields?: Given<Command> & CallOptions, options?: CallOptions]
     : [fields: Given<Command> & CallOptions, options?: CallOptions]),
@@ -42,7 +42,7 @@ export type Stock = {
 export type NamedRoute = Route & { name: string };
 
 export const stockRoutes: NamedRoute[] = Object.entries(commands).flatMap(([name, command]) =>
-  'route' in command ? { ...(command as Route), name } : [],
+  'routeKey' in command ? { ...(command as Route), name } : [],
 );
 
 export const idempotencyKeySchema = text(255);
@@ -83,16 +83,16 @@ export function stockOf(send: (call: MethodCall) => Promise<unknown>): Stock {
   return Object.fromEntries(methods);
 }
 
+type AnyPage = { nextCursor: string | null };
+
 async function* everyEntry(
   first: Promise<unknown>,
   next: (cursor: string) => Promise<unknown>,
 ): AsyncGenerator {
-  for (
-    let page = (await first) as { nextCursor: string | null };
-    ;
-    page = (await next(page.nextCursor)) as typeof page
-  ) {
-    yield* Object.values(page).filter(Array.isArray).flat();
+  let page = (await first) as AnyPage;
+  for (;;) {
+    yield* Object.values<unknown>(page).filter(Array.isArray).flat();
     if (page.nextCursor === null) return;
+    page = (await next(page.nextCursor)) as AnyPage;
   }
 }

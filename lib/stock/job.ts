@@ -18,6 +18,8 @@ export interface Call {
   role?: Role;
   /** Without one, `id` serves as the key. */
   idempotencyKey?: string;
+  /** Takes it out of the queue, unless a holder has it already. */
+  signal?: AbortSignal;
   /** Filled in once it is served, for the request's log line. */
   served?: { waitedMs: number; groupSize: number };
 }
@@ -54,7 +56,7 @@ function fingerprintOf(command: Route, inventory: string, input: object): string
   const { [subject]: named, ...body } = input as Record<string, unknown>;
   return hash(
     'sha256',
-    JSON.stringify([command.route, { [subject]: named, inventory }, body]),
+    JSON.stringify([command.routeKey, { [subject]: named, inventory }, body]),
     'base64url',
   ).slice(0, 22);
 }

@@ -26,7 +26,7 @@ const CONNECTION_TRUST_MS = 5000;
 /** How calls wait at their inventory's lock. There is one queue, so buyers are served in their order of arrival. */
 export class Queue {
   /** For `locked`. They apply once `connect` has resolved. */
-  readonly options: GroupedOptions<Call, Job, Outcome>;
+  readonly lockOptions: GroupedOptions<Call, Job, Outcome>;
   readonly #store: StockStore;
   /** The items that this instance last saw sold out or closed. The rules still decide on every order for them. */
   readonly #refusedItems = new Set<Scope>();
@@ -36,12 +36,13 @@ export class Queue {
 
   constructor(store: StockStore, backend: LockBackend, maxQueue: number) {
     this.#store = store;
-    this.options = {
+    this.lockOptions = {
       backend,
       key: ({ inventory }) => this.keyOf(inventory),
       leaseMs: () => LEASE_MS + 3 * this.#roundTripMs,
       waitMs: (call) => (isUrgent(call) ? URGENT_WAIT_MS : WAIT_MS + 5 * this.#roundTripMs),
       maxHoldMs: MAX_HOLD_MS,
+      signal: (call) => call.signal,
       maxQueue: (call) => (this.#isHopeless(call) ? Math.ceil(maxQueue * HOPELESS_SHARE) : maxQueue),
       group: {
         name: JOB_FORMAT,
@@ -51,10 +52,7 @@ export class Queue {
         onServed: ({ result, waitedMs, groupSize, mayHaveRunBefore }, call) => {
           call.served = { waitedMs, groupSize };
           if (!isUrgent(call)) this.#learn(call, result);
-          // Such a refusal left no receipt to stop the copy of the job that a stalled holder may still have.
-          const isUnrecorded =
-            'refusal' in result && !call.idempotencyKey && STATUS_OF[result.refusal.code] === 409;
-          if (mayHaveRunBefore && isUnrecorded) throw outcomeUnknown('An earlier holder did not answer');
+          if (mayHaveRunBefore) assertFinal(call, result);
         },
       },
     };
@@ -101,6 +99,12 @@ export class Queue {
       this.#refusedItems.add(scopeOf(refused, call.inventory));
     }
   }
+}
+
+/** A refusal without a key leaves no receipt to stop the copy of its job that a stalled holder may still have. */
+function assertFinal({ idempotencyKey }: Call, outcome: Outcome): void {
+  const isUnrecorded = 'refusal' in outcome && !idempotencyKey && STATUS_OF[outcome.refusal.code] === 409;
+  if (isUnrecorded) throw outcomeUnknown('An earlier holder did not answer');
 }
 
 const itemsOf = (call: Call): Scope[] =>

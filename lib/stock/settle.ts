@@ -27,7 +27,7 @@ const TURN_MS = 300;
 export async function settle(jobs: Job[], options: SettleOptions): Promise<Settled[]> {
   const group = new Group(jobs, options);
   try {
-    while (await group.nextCommit());
+    while (!group.isOver) await group.commitNext();
     return group.results(DEFERRED);
   } catch (error) {
     if (error instanceof StockError || group.hasDoubts()) return group.results(error as Error);
@@ -39,6 +39,8 @@ export async function settle(jobs: Job[], options: SettleOptions): Promise<Settl
 
 class Group {
   readonly settled = new Map<Job, Outcome | Error>();
+  /** Every job is settled, or it is time to give the lock back. */
+  isOver = false;
   readonly #jobs: Job[];
   readonly #options: SettleOptions;
   readonly #startedAtMs: number;
@@ -57,19 +59,17 @@ class Group {
     this.#pending = jobs.toSorted((a, b) => Number(isUrgent(b)) - Number(isUrgent(a)));
   }
 
-  /** Returns whether to go on. */
-  async nextCommit(): Promise<boolean> {
+  async commitNext(): Promise<void> {
     const { writer, loader, clock, limitMs } = this.#options;
     const loaded = await loader.load(writer, this.#pending, this.#neededScopes);
-    const decision = decide(this.#pending, { ...loaded, locked: this.#conflicts.locked });
+    const decision = decide(this.#pending, { ...loaded, blocked: this.#conflicts.blocked });
     if (this.#spentMs() >= limitMs) throw busy('Out of time');
     const verdict = await this.#commit(decision);
 
     if (verdict === 'committed') return this.#advance(decision);
-    if (verdict === 'no reply') return true;
+    if (verdict === 'no reply') return;
     this.#conflicts.note(decision.commit, verdict, clock.now());
     await clock.sleep(Math.min(this.#conflicts.backoffMs(this.#pending.length), limitMs - this.#spentMs()));
-    return true;
   }
 
   hasDoubts(): boolean {
@@ -96,12 +96,14 @@ class Group {
     }
   }
 
-  #advance({ outcomes, neededScopes }: Decision): boolean {
-    const hasHadItsTurn = outcomes.length > 0 || this.#neededScopes.length > 0;
+  #advance({ outcomes, neededScopes }: Decision): void {
+    // A job that has only just found out what it needs gets one more commit, or it would start afresh every turn.
+    const hasMadeProgress = outcomes.length > 0 || this.#neededScopes.length > 0;
+    if (outcomes.length > 0) this.#neededScopes = [];
+    this.#neededScopes.push(...neededScopes);
     for (const outcome of outcomes) this.settled.set(this.#pending.shift() as Job, outcome);
-    this.#neededScopes = outcomes.length > 0 ? neededScopes : [...this.#neededScopes, ...neededScopes];
-    const mayGoOn = !hasHadItsTurn || this.#spentMs() < TURN_MS || this.hasDoubts();
-    return this.#pending.length > 0 && mayGoOn;
+    const shouldYield = hasMadeProgress && this.#spentMs() >= TURN_MS && !this.hasDoubts();
+    this.isOver = this.#pending.length === 0 || shouldYield;
   }
 
   #spentMs(): number {

@@ -56,10 +56,10 @@ async function lambdaInstance({ contender, env }: Job): Promise<Send> {
   const { service, build } = await openContender(contender, env, logOutput);
   const api = { ...service, keys: readKeys(KEYS, { isLocal: false }), measure: cloudWatchMetrics('bench') };
   const built = build(api);
-  const handlers = new Map(allRoutes.map((route) => [route.route, built[functionOf(route)]]));
+  const handlers = new Map(allRoutes.map((route) => [route.routeKey, built[functionOf(route)]]));
   return async (call) => {
     const event: HttpEvent = {
-      routeKey: call.route.route,
+      routeKey: call.route.routeKey,
       headers: headersOf(call),
       pathParameters: call.params,
       queryStringParameters: call.query,
@@ -68,7 +68,7 @@ async function lambdaInstance({ contender, env }: Job): Promise<Send> {
       requestContext: { http: { sourceIp: LOOPBACK } },
     };
     await ownTurn();
-    return (handlers.get(call.route.route) as HttpHandler)(event, newContext('bench'));
+    return (handlers.get(call.route.routeKey) as HttpHandler)(event, newContext('bench'));
   };
 }
 

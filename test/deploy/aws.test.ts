@@ -62,7 +62,7 @@ async function invoke(name, event, settings = env) {
 
 /** Through the function that the template routes it to, with the event that an HTTP API sends. */
 async function gateway(route, pathParameters, body) {
-  const key = route.route;
+  const key = route.routeKey;
   const integration = resources('ApiGatewayV2::Route').find(({ RouteKey }) => RouteKey === key).Target[
     'Fn::Join'
   ][1][1].Ref;
@@ -93,7 +93,7 @@ async function gateway(route, pathParameters, body) {
 }
 
 test('the template has the declared routes and no others', () => {
-  const declared = ['$default', ...allRoutes.map(({ route }) => route)];
+  const declared = ['$default', ...allRoutes.map(({ routeKey }) => routeKey)];
   assert.deepEqual(
     resources('ApiGatewayV2::Route')
       .map(({ RouteKey }) => RouteKey)

@@ -178,7 +178,7 @@ test("past the queue's cap the answer is 503 at once, and /locks shows the holde
   const answers = [];
   const stampede = times(50, async () => answers.push(problem(await buy())));
   await until(() => answers.length >= 44);
-  const [{ holder, queueLength }] = (await call({ route: { route: 'GET /locks' } })).body.locks;
+  const [{ holder, queueLength }] = (await call({ route: { routeKey: 'GET /locks' } })).body.locks;
   assert.deepEqual([holder.pid, queueLength], [process.pid, 1]);
   await gate.release();
   await Promise.all(stampede);

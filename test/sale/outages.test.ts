@@ -126,6 +126,29 @@ for (const strategy of ['redis-lock', 'mysql-lock', 'pessimistic']) {
   });
 }
 
+test('the documented rights are enough to migrate, and fewer to sell and be healthy', async () => {
+  const url = await emptyDatabase();
+  const database = url.split('/').at(-1);
+  const urlWith = async (user, rights) => {
+    await sql.query(`CREATE USER ${user}@'127.0.0.1' IDENTIFIED BY 'secret'`);
+    await sql.query(
+      `GRANT SELECT, INSERT, UPDATE, DELETE, EXECUTE ${rights} ON ${database}.* TO ${user}@'127.0.0.1'`,
+    );
+    return {
+      STOCKLOCK_MYSQL_URL: url.replace(/\/\/.*@/, `//${user}:secret@`),
+      STOCKLOCK_STORE: 'mysql',
+      STOCKLOCK_STRATEGY: 'mysql-lock',
+    };
+  };
+  const migrated = await cli(
+    'migrate',
+    await urlWith('migrator', ', CREATE, ALTER, CREATE ROUTINE, ALTER ROUTINE'),
+  );
+  assert.equal(migrated.stderr, '');
+  const instance = await host(await urlWith('seller', ''), { migrate: false });
+  await assertBack(instance, await instance.shop({ a: 5 }));
+});
+
 test('a MySQL with no room left is named', async (t) => {
   const args = ['--innodb-file-per-table=0', '--innodb-data-file-path=ibdata1:12M:autoextend:max:28M'];
   const { url } = await lab.mysql({ args });

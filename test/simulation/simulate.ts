@@ -109,7 +109,7 @@ export async function simulate(seed, weaken = (expect) => expect) {
   function newJob(command = random.pick(urn), input = makers[command][1]()) {
     const id = `job ${sent.length}`;
     const job = { id, inventory: INVENTORY, command, input };
-    if ('route' in commands[command]) {
+    if ('routeKey' in commands[command]) {
       const key = random.oneIn(10) ? `shared ${random.between(1, 2)}` : id;
       job.receipt = {
         key,

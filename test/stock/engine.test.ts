@@ -28,7 +28,7 @@ for (const [index, store] of STORES.entries()) {
     test('two copies of one key in one group make one order and two equal answers', async () => {
       const { inventory, problems } = await shop([service], { mask: 5 });
       const copies = times(2, () => jobOf(orderIn(inventory, {}, 'one key')));
-      const [first, second] = await stock.settle(copies, {});
+      const [first, second] = await stock.settleGroup(copies, {});
       assert.deepEqual(second, { ...first, replayed: true });
       assert.deepEqual(await problems(1), []);
     });

@@ -77,15 +77,21 @@ test('a movement that does not balance, or goes below zero, is undone with the r
   assert.deepEqual([items, ledger], [[], []]);
 });
 
-test("the docs' checkout sells a paid cart and restocks a declined one", async () => {
+test("the docs' checkout takes money only for a confirmed order", async () => {
   const stock = built.memoryStock();
   await stock.setItem('cap', { available: 1 });
-  const endings = [];
-  for (const [id, isPaid] of [
-    ['a', false],
-    ['b', true],
-    ['c', true],
-  ])
-    endings.push(await checkOut(stock, { id, customer: id, ...cap }, async () => isPaid));
-  assert.deepEqual(endings, ['declined', 'paid', 'sold out']);
+  const moves = [];
+  const attempt = (id, isAuthorized) => {
+    const payments = {
+      authorize: async () => isAuthorized,
+      capture: () => moves.push(`capture ${id}`),
+      release: () => moves.push(`release ${id}`),
+    };
+    return checkOut(stock, payments, { id, customer: 'ann', ...cap });
+  };
+  assert.deepEqual(
+    [await attempt('a', false), await attempt('a', true), await attempt('b', true), await attempt('c', true)],
+    ['declined', 'invalid-transition', 'paid', 'insufficient-stock'],
+  );
+  assert.deepEqual(moves, ['release a', 'capture b']);
 });

@@ -283,12 +283,12 @@ export function httpContract(port) {
     const call = client();
     for (const route of allRoutes) {
       const statusWith = async (key) =>
-        (await call(route.route.replace(/{\w+}/, 'x'), undefined, bearer(key))).status;
+        (await call(route.routeKey.replace(/{\w+}/, 'x'), undefined, bearer(key))).status;
       const [wrong, checkout] = [await statusWith('wrong'), await statusWith(KEYS.STOCKLOCK_CHECKOUT_KEY)];
       assert.deepEqual(
         [wrong === 401, checkout === 403],
         [route.role !== null, route.role === 'admin'],
-        route.route,
+        route.routeKey,
       );
     }
     assert.equal((await fetch(`${origin}/items`)).headers.get('www-authenticate'), 'Bearer');
@@ -298,7 +298,7 @@ export function httpContract(port) {
     const call = client();
     assert.deepEqual((await call('GET /locks')).body, { locks: [] });
     assert.equal((await call('GET /health')).body.status, 'ok');
-    assert.deepEqual([...succeeded].sort(), allRoutes.map(({ route }) => route).sort());
+    assert.deepEqual([...succeeded].sort(), allRoutes.map(({ routeKey }) => routeKey).sort());
     const { schema } = document.paths['/deduct-stock'].post.requestBody.content['application/json'];
     assert.deepEqual(
       [lines('a'), lines('a', 0), lines('x'.repeat(256))].map((body) => ajv.validate(schema, body)),

@@ -6,7 +6,7 @@ import { readsOfItem, requireStock } from '../rules/items.ts';
 import { text, wholeNumber } from '../text.ts';
 
 export const adjustItem = write({
-  route: 'POST /items/{sku}/adjustments',
+  routeKey: 'POST /items/{sku}/adjustments',
   summary: 'Add or remove available stock',
   role: 'admin',
   fields: v.strictObject({ delta: wholeNumber(-MAX_STOCK, MAX_STOCK), reason: v.optional(text(255)) }),

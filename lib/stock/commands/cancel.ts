@@ -5,7 +5,7 @@ import { orderSchema, orderView } from '../records.ts';
 import { changeOrder, holdExpired, kept, readsOfOrder } from '../rules/orders.ts';
 
 export const cancel = write({
-  route: 'POST /orders/{id}/cancel',
+  routeKey: 'POST /orders/{id}/cancel',
   operationId: 'cancelOrder',
   summary: 'Restock a hold, or what is left of a sale',
   role: 'checkout',

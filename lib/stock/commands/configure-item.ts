@@ -5,7 +5,7 @@ import { itemSchema, itemView, saleSettings } from '../records.ts';
 import { BACKWARD_WINDOW, hasBackwardWindow, readsOfItem, withSettings } from '../rules/items.ts';
 
 export const configureItem = write({
-  route: 'PATCH /items/{sku}',
+  routeKey: 'PATCH /items/{sku}',
   summary: 'Change the terms of sale; null clears one',
   role: 'admin',
   fields: v.pipe(

@@ -4,7 +4,7 @@ import { orderSchema, orderView } from '../records.ts';
 import { changeOrder, holdExpired, readsOfOrder } from '../rules/orders.ts';
 
 export const confirm = write({
-  route: 'POST /orders/{id}/confirm',
+  routeKey: 'POST /orders/{id}/confirm',
   operationId: 'confirmOrder',
   summary: 'Turn a hold into a sale',
   role: 'checkout',

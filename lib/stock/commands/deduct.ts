@@ -4,7 +4,7 @@ import { orderSchema } from '../records.ts';
 import { cartFields, placeOrder, readsOfCart } from '../rules/orders.ts';
 
 export const deduct = write({
-  route: 'POST /deduct-stock',
+  routeKey: 'POST /deduct-stock',
   operationId: 'deductStock',
   summary: 'Sell all of the lines, or none',
   role: 'checkout',

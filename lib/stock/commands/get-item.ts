@@ -2,7 +2,7 @@ import { NO_FIELDS, read } from '../command.ts';
 import { itemSchema, itemView } from '../records.ts';
 
 export const getItem = read({
-  route: 'GET /items/{sku}',
+  routeKey: 'GET /items/{sku}',
   summary: 'Read an item',
   role: 'checkout',
   fields: NO_FIELDS,

@@ -2,7 +2,7 @@ import { NO_FIELDS, read } from '../command.ts';
 import { orderSchema, orderView } from '../records.ts';
 
 export const getOrder = read({
-  route: 'GET /orders/{id}',
+  routeKey: 'GET /orders/{id}',
   summary: 'Read an order',
   role: 'checkout',
   fields: NO_FIELDS,

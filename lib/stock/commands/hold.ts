@@ -5,7 +5,7 @@ import { cartFields, placeOrder, readsOfCart } from '../rules/orders.ts';
 import { wholeNumber } from '../text.ts';
 
 export const hold = write({
-  route: 'POST /holds',
+  routeKey: 'POST /holds',
   operationId: 'holdStock',
   summary: 'Set stock aside while the buyer pays',
   role: 'checkout',

@@ -4,7 +4,7 @@ import { entrySchema, entryView } from '../records.ts';
 import { cursorField, limitField, nextCursorField } from '../rules/pages.ts';
 
 export const ledger = read({
-  route: 'GET /items/{sku}/ledger',
+  routeKey: 'GET /items/{sku}/ledger',
   operationId: 'getLedger',
   summary: 'List every change to an item, oldest first',
   role: 'admin',

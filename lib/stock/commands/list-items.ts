@@ -4,7 +4,7 @@ import { itemSchema, itemView } from '../records.ts';
 import { cursorField, limitField, nextCursorField } from '../rules/pages.ts';
 
 export const listItems = read({
-  route: 'GET /items',
+  routeKey: 'GET /items',
   summary: 'List items in the byte order of their SKUs',
   role: 'admin',
   fields: v.optional(v.strictObject({ limit: limitField, cursor: cursorField(/^([\da-f]{2})+$/) }), {}),

@@ -5,7 +5,7 @@ import { orderSchema } from '../records.ts';
 import { changeOrder, kept, linesSchema, mergeLines, readsOfOrder } from '../rules/orders.ts';
 
 export const returnLines = write({
-  route: 'POST /orders/{id}/returns',
+  routeKey: 'POST /orders/{id}/returns',
   summary: 'Restock part of a sale',
   role: 'admin',
   fields: v.strictObject({ lines: linesSchema }),

@@ -6,7 +6,7 @@ import { blankItem, readsOfItem } from '../rules/items.ts';
 import { wholeNumber } from '../text.ts';
 
 export const setItem = write({
-  route: 'PUT /items/{sku}',
+  routeKey: 'PUT /items/{sku}',
   summary: 'Create an item, or overwrite its available stock',
   role: 'admin',
   fields: v.strictObject({

@@ -15,18 +15,14 @@ const NOTHING = v.optional(v.strictObject({}));
 const utf8 = new TextDecoder('utf-8', { fatal: true });
 
 /** Replaces the event with a valid call of its route's command. */
-export const validate = (): Middleware<HttpEvent & ApiCall> => ({
-  name: 'validate',
+export const parseCall = (): Middleware<HttpEvent & ApiCall> => ({
+  name: 'parseCall',
   before(request) {
     const { event, internal } = request;
     const { route, role } = internal;
     assertReadable(event.rawQueryString ?? '');
-    const subject = subjectOf(route) ?? 'inventory';
-    const { inventory, [subject]: inQuery, ...query } = event.queryStringParameters ?? {};
-    const inPath = event.pathParameters?.[subject];
-    if (inPath !== undefined && inQuery !== undefined && inPath !== IN_QUERY) {
-      throw invalid(subject, `is in the query, so the path must have "${IN_QUERY}"`);
-    }
+    const { inventory, ...query } = event.queryStringParameters ?? {};
+    const named = takeSubject(route, event, query);
     const body = jsonOf(event);
     if (isRead(route)) parse(NOTHING, body, 'body');
     else parse(NOTHING, query, 'query');
@@ -35,13 +31,24 @@ export const validate = (): Middleware<HttpEvent & ApiCall> => ({
       route,
       command: route.name as WriteName,
       inventory: parse(inventoryOption, inventory, 'inventory'),
-      input: parseInput(route, inQuery ?? inPath, isRead(route) ? withNumbers(route, query) : body),
+      input: parseInput(route, named, isRead(route) ? withNumbers(route, query) : body),
       role,
       idempotencyKey: isRead(route) ? undefined : idempotencyKeyOf(event),
     };
     request.event = internal.call as never;
   },
 });
+
+/** The SKU or the id that the path names. One that stands in `query` instead is taken out of it. */
+function takeSubject(route: Route, { pathParameters }: HttpEvent, query: Record<string, unknown>): unknown {
+  const subject = subjectOf(route);
+  if (!subject) return undefined;
+  const [inPath, inQuery] = [pathParameters?.[subject], query[subject]];
+  if (inQuery === undefined) return inPath;
+  if (inPath !== IN_QUERY) throw invalid(subject, `is in the query, so the path must have "${IN_QUERY}"`);
+  delete query[subject];
+  return inQuery;
+}
 
 /** Parsers turn every byte that is not UTF-8 into the same character, which would merge different names. */
 export function assertReadable(rawQuery: string): void {
