@@ -1,3 +1,6 @@
+/** The longest that a timer can be set for. */
+export const MAX_INT32 = 2 ** 31 - 1;
+
 let wallOffsetMs = Number.NEGATIVE_INFINITY;
 
 /**
@@ -38,4 +41,12 @@ export function waitFor<T>(event: Promise<T>, limitMs: number, signal?: AbortSig
       finish();
     });
   });
+}
+
+/** Rejects with the signal's reason as soon as it aborts. The work itself is not cancelled. */
+export async function untilAborted<T>(work: Promise<T>, signal?: AbortSignal): Promise<T> {
+  if (!signal) return work;
+  await waitFor(work, MAX_INT32, signal);
+  signal.throwIfAborted();
+  return work;
 }

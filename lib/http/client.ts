@@ -85,9 +85,8 @@ async function send(settings: Settings, call: MethodCall): Promise<unknown> {
   }
 }
 
-/** These come from the rules, which have first looked for an earlier answer to the key. */
-const isFinal = ({ status, code }: StockError): boolean =>
-  status === 409 || ['idempotency-mismatch', 'unknown-item', 'unknown-order'].includes(code);
+/** These rest on the key's receipt, so an earlier attempt that is still on its way gets the same answer. */
+const isFinal = ({ status, code }: StockError): boolean => status === 409 || code === 'idempotency-mismatch';
 
 function requestFor(
   { url, key, inventory }: Settings,

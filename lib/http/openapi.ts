@@ -3,8 +3,8 @@ import { toJsonSchema } from '@valibot/to-json-schema';
 import * as v from 'valibot';
 import { fieldsOf, isRead, subjectOf, subjectSchema } from '../stock/command.ts';
 import { type ProblemCode, problemMembers, STATUS_OF } from '../stock/errors.ts';
-import { idempotencyKeySchema, type NamedRoute } from '../stock/interface.ts';
-import { inventoryOption } from '../stock/text.ts';
+import type { NamedRoute } from '../stock/interface.ts';
+import { idempotencyKeySchema, inventoryOption } from '../stock/text.ts';
 import { IN_QUERY, methodOf, pathOf } from './paths.ts';
 
 const problem = v.strictObject({

@@ -3,10 +3,9 @@ import { v7 as uuidv7 } from 'uuid';
 import * as v from 'valibot';
 import { fieldsOf, isRead, parse, parseInput, type Route, subjectOf } from '../stock/command.ts';
 import { invalid, refusal } from '../stock/errors.ts';
-import { idempotencyKeySchema } from '../stock/interface.ts';
-import type { WriteName } from '../stock/job.ts';
+import { storedKey, type WriteName } from '../stock/job.ts';
 import { kindOf } from '../stock/records.ts';
-import { inventoryOption } from '../stock/text.ts';
+import { idempotencyKeySchema, inventoryOption } from '../stock/text.ts';
 import type { ApiCall, HttpEvent, Middleware } from './api.ts';
 import { IN_QUERY, MAX_BODY_BYTES } from './paths.ts';
 
@@ -91,12 +90,5 @@ function idempotencyKeyOf({ headers }: HttpEvent): string | undefined {
   const header = headers['idempotency-key'];
   if (header === undefined) return undefined;
   const key = header.match(/^"(.*)"$/)?.[1]?.replace(/\\(["\\])/g, '$1') ?? header;
-  if (v.is(idempotencyKeySchema, key)) return key;
-  // Node reads a header as Latin-1, in which most UTF-8 looks like control characters.
-  const bytes = Buffer.from(key, 'latin1');
-  return parse(
-    idempotencyKeySchema,
-    bytes.toString('latin1') === key && isUtf8(bytes) ? String(bytes) : key,
-    'Idempotency-Key',
-  );
+  return parse(idempotencyKeySchema, storedKey(key), 'Idempotency-Key');
 }

@@ -143,7 +143,8 @@ export class Batcher {
     return isOver;
   }
 
-  #putFirst(members: Member[]): void {
+  #putFirst(returning: Member[]): void {
+    const members = returning.filter((member) => !hasGivenUp(member) || quit(member));
     if (members.length === 0) return;
     const line = this.#lines.get(lineName(members[0] as Member));
     if (!line) return void this.#drain(members);

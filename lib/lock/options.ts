@@ -1,6 +1,6 @@
 import { hostname } from 'node:os';
 import * as v from 'valibot';
-import { nowMs } from '../clock.ts';
+import { MAX_INT32, nowMs } from '../clock.ts';
 import type { Holder, LockBackend } from './backend.ts';
 import type { Lease } from './lease.ts';
 
@@ -50,7 +50,6 @@ export interface Terms extends Required<Omit<Policy, 'waitMs'>> {
 
 const MAX_KEY_BYTES = 1024;
 const MAX_REMARK_LENGTH = 255;
-export const MAX_INT32 = 2 ** 31 - 1;
 /** Kept back from the wait, to do the work or to withdraw and answer. */
 const RESERVE_MS = 500;
 const HOST = hostname();

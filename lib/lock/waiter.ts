@@ -1,4 +1,4 @@
-import { msUntil, nowMs, waitFor, within } from '../clock.ts';
+import { MAX_INT32, msUntil, nowMs, waitFor, within } from '../clock.ts';
 import {
   CLAIM_WINDOW_MS,
   type Departure,
@@ -10,7 +10,7 @@ import {
 } from './backend.ts';
 import { LockBackendError, LockBusyError, LockOutcomeUnknownError } from './errors.ts';
 import { Hold, nextSpan, type Span } from './hold.ts';
-import { MAX_INT32, type Terms } from './options.ts';
+import type { Terms } from './options.ts';
 
 export interface Job {
   group: string;

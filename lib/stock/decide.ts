@@ -1,6 +1,6 @@
 import { Draft, NotLoaded } from './draft.ts';
-import { refusal, STATUS_OF, StockError } from './errors.ts';
-import { type Job, ruleOf } from './job.ts';
+import { refusal, StockError } from './errors.ts';
+import { type Job, keepsRefusal, ruleOf } from './job.ts';
 import type { Scope } from './records.ts';
 import { releaseExpiredHolds } from './rules/expiry.ts';
 import type { Commit, Keys, Outcome, Snapshot } from './stores/store.ts';
@@ -60,9 +60,8 @@ function applyOnce(draft: Draft, job: Job): Outcome {
     };
   }
   const outcome = apply(draft, job);
-  // A 400 or a 404 says that the request is wrong, so its key stays free for the corrected one.
-  const isKept = 'value' in outcome || (!isKeyless && STATUS_OF[outcome.refusal.code] === 409);
-  if (isKept) draft.saveReceipt(key, { fingerprint, attempt: job.id, outcome });
+  if ('value' in outcome || keepsRefusal(outcome.refusal, isKeyless))
+    draft.saveReceipt(key, { fingerprint, attempt: job.id, outcome });
   return outcome;
 }
 

@@ -248,12 +248,12 @@ export class Draft {
   }
 }
 
-/** No count goes below zero. An order only moves units between counts, and nothing else holds or sells any. */
+/** No count goes below zero. An order only moves units between counts, and nothing else holds any. */
 function assertSound(movement: Movement, moved: StoredItem): void {
   const { type, available = 0, held = 0, sold = 0, orderId } = movement;
   const negative = COUNTS.find((count) => (movement[count] ?? 0) < 0 && moved[count] < 0);
   if (negative)
     throw new Error(`The ${type} of "${moved.sku}" would make ${negative} negative; run the audit`);
-  const isBalanced = orderId ? available + held + sold === 0 : held === 0 && sold === 0;
+  const isBalanced = orderId ? available + held + sold === 0 : held === 0;
   if (!isBalanced) throw new Error(`The ${type} of "${moved.sku}" does not balance`);
 }

@@ -1,5 +1,6 @@
 import { v7 as uuidv7 } from 'uuid';
 import * as v from 'valibot';
+import { untilAborted } from '../clock.ts';
 import type { Mysql2Pool } from '../db/mysql.ts';
 import type { IoredisClient } from '../db/redis.ts';
 import { memoryLocks } from '../lock/memory.ts';
@@ -8,7 +9,7 @@ import { openStock } from './databases.ts';
 import { createEngine, type Engine, resultOf } from './engine.ts';
 import { outcomeUnknown } from './errors.ts';
 import { type Stock, stockOf } from './interface.ts';
-import type { WriteName } from './job.ts';
+import { storedKey, type WriteName } from './job.ts';
 import { type ReapReport, reap } from './reap.ts';
 import { memoryStore } from './stores/memory.ts';
 import { defaultStrategy, isUsed, STORES, type StoreName } from './strategies.ts';
@@ -97,7 +98,7 @@ export function memoryStock(options: { inventory?: string; now?: () => number } 
 function stockOn(engine: Engine, inventory: string): Stock {
   return stockOf(async ({ route, input, idempotencyKey, signal }) => {
     if (isRead(route)) {
-      const found = await route.answer(engine.reader(inventory), input);
+      const found = await untilAborted(route.answer(engine.reader(inventory), input), signal);
       // As JSON, so that it is what HTTP would give and shares nothing with the store.
       return JSON.parse(JSON.stringify(found));
     }
@@ -108,7 +109,7 @@ function stockOn(engine: Engine, inventory: string): Stock {
       command: route.name as WriteName,
       input,
       role: 'admin',
-      idempotencyKey,
+      idempotencyKey: idempotencyKey && storedKey(Buffer.from(idempotencyKey).toString('latin1')),
       signal,
     } as const;
     const outcome = await engine.submit(call).catch((error: unknown) => {

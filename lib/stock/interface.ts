@@ -1,7 +1,7 @@
 import type * as v from 'valibot';
 import { isRead, parse, parseInput, type Route, subjectOf } from './command.ts';
 import * as commands from './commands/index.ts';
-import { text } from './text.ts';
+import { idempotencyKeySchema } from './text.ts';
 
 export interface CallOptions {
   /** A repeat of a write with the same key gets the first answer. Without one, each call has its own. */
@@ -44,8 +44,6 @@ export type NamedRoute = Route & { name: string };
 export const stockRoutes: NamedRoute[] = Object.entries(commands).flatMap(([name, command]) =>
   'routeKey' in command ? { ...(command as Route), name } : [],
 );
-
-export const idempotencyKeySchema = text(255);
 
 /** A valid call of a method. `named` and `fields` are as the caller gave them, and `input` is what a rule takes. */
 export interface MethodCall extends CallOptions {

@@ -1,6 +1,10 @@
+import { isUtf8 } from 'node:buffer';
 import { hash } from 'node:crypto';
+import * as v from 'valibot';
 import { type Reads, type Role, type Route, type Rule, subjectOf } from './command.ts';
 import * as commands from './commands/index.ts';
+import { type Problem, STATUS_OF } from './errors.ts';
+import { idempotencyKeySchema } from './text.ts';
 
 export type Commands = typeof commands;
 export type WriteName = {
@@ -40,6 +44,20 @@ export const JOB_FORMAT = `stock 2 ${Object.keys(commands)}`;
 export const ruleOf = ({ command }: Pick<Job, 'command'>): Rule<object> => commands[command] as Rule<object>;
 export const readsOf = (job: Pick<Job, 'command' | 'input'>): Reads => ruleOf(job).reads(job.input);
 export const isUrgent = (job: Pick<Job, 'command'>): boolean => !ruleOf(job).isPurchase;
+
+/** A 400 or a 404 says that the request is wrong, so its key stays free for the corrected one. */
+export const keepsRefusal = ({ code }: Problem, isKeyless?: boolean): boolean =>
+  !isKeyless && STATUS_OF[code] === 409;
+
+/**
+ * A key as it is stored, given its bytes as Node reads them from a header. That reading is Latin-1, and it
+ * stands unless it has control characters, as most UTF-8 then does.
+ */
+export function storedKey(latin1: string): string {
+  if (v.is(idempotencyKeySchema, latin1)) return latin1;
+  const bytes = Buffer.from(latin1, 'latin1');
+  return bytes.toString('latin1') === latin1 && isUtf8(bytes) ? String(bytes) : latin1;
+}
 
 export function jobOf({ id, inventory, command, input, role, idempotencyKey }: Call): Job {
   const receipt: Job['receipt'] = role && {

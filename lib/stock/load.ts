@@ -46,7 +46,7 @@ export class Loader {
   /** An order's size is known only once it is loaded, so the last ones say how many to ask for. */
   #maxOrders = 100;
 
-  /** Looks for expired holds in `scopes` if there are any, and otherwise on the jobs' items. */
+  /** With `scopes`, it loads only the first job and the expired holds there, so that nothing crowds them out. */
   async load(
     writer: Writer,
     jobs: Job[],
@@ -55,7 +55,7 @@ export class Loader {
     const { inventory } = jobs[0] as Job;
     const first = new Request(this.#maxOrders);
     const searched = first.wanted.expiredHolds;
-    for (const job of jobs) {
+    for (const job of scopes.length > 0 ? jobs.slice(0, 1) : jobs) {
       if (first.isFull) break;
       const reads = readsOf(job);
       first.add(reads);

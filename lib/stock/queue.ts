@@ -7,8 +7,8 @@ import {
   LockBusyError,
   LockOutcomeUnknownError,
 } from '../lock/index.ts';
-import { busy, outcomeUnknown, type Problem, STATUS_OF, StockError } from './errors.ts';
-import { type Call, isUrgent, JOB_FORMAT, type Job, jobOf, readsOf } from './job.ts';
+import { busy, outcomeUnknown, type Problem, StockError } from './errors.ts';
+import { type Call, isUrgent, JOB_FORMAT, type Job, jobOf, keepsRefusal, readsOf } from './job.ts';
 import { type Scope, scopeOf } from './records.ts';
 import { failureOf } from './stores/conditions.ts';
 import type { Outcome, StockStore } from './stores/store.ts';
@@ -101,10 +101,11 @@ export class Queue {
   }
 }
 
-/** A refusal without a key leaves no receipt to stop the copy of its job that a stalled holder may still have. */
+/** Only a receipt stops the copy of a refused job that a stalled holder may still have. */
 function assertFinal({ idempotencyKey }: Call, outcome: Outcome): void {
-  const isUnrecorded = 'refusal' in outcome && !idempotencyKey && STATUS_OF[outcome.refusal.code] === 409;
-  if (isUnrecorded) throw outcomeUnknown('An earlier holder did not answer');
+  if ('value' in outcome || outcome.refusal.code === 'idempotency-mismatch') return;
+  if (!keepsRefusal(outcome.refusal, !idempotencyKey))
+    throw outcomeUnknown('An earlier holder did not answer');
 }
 
 const itemsOf = (call: Call): Scope[] =>

@@ -51,7 +51,8 @@ export function readersOf(store: StockStore, release: Release): (inventory: stri
         const mayBeMore = expiredHolds.length === EXPIRY_PAGE;
         const stale = skus.filter((sku) => items.get(sku)?.held && (mayBeMore || scopes.has(scopeOf(sku))));
         if (stale.length === 0) return items;
-        await releaseOn(inventory, stale);
+        // A hold that cannot be released just now stays in the counts, which are true all the same.
+        await releaseOn(inventory, stale).catch(() => {});
         return (await readItems(inventory, skus)).items;
       },
 

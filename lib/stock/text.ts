@@ -21,6 +21,7 @@ export const skuSchema: v.GenericSchema<string> = v.pipe(
   v.check((sku) => sku !== '.' && sku !== '..', 'must not be "." or "..", which no URL can carry'),
 );
 
+export const idempotencyKeySchema: v.GenericSchema<string> = text(255);
 export const inventorySchema: v.GenericSchema<string> = text(64);
 export const DEFAULT_INVENTORY = 'main';
 

@@ -97,12 +97,13 @@ test('it says that nothing changed only if every attempt said so', async (t) => 
       endingOf((_, response) => problem(response, 401, 'unauthorized')),
       endingOf(droppedThen(409, 'insufficient-stock')),
       endingOf(droppedThen(503, 'busy')),
+      endingOf(droppedThen(404, 'unknown-item')),
       endingOf(droppedThen(401, 'unauthorized')),
       endingOf((_, response) => problem(response, 500, 'internal')),
       endingOf((_, response) => response.writeHead(200).end('<h1>Welcome</h1>')),
       endingOf((_, response) => response.writeHead(302, { location: '/' }).end()),
     ]),
-    ['busy', 'unauthorized', 'insufficient-stock', ...Array(5).fill('outcome-unknown')],
+    ['busy', 'unauthorized', 'insufficient-stock', ...Array(6).fill('outcome-unknown')],
   );
   const nobody = createClient({ url: `http://127.0.0.1:${await freePort()}`, deadlineMs: 1000 });
   await assert.rejects(nobody.deduct(lines('cap')), { code: 'unavailable' });

@@ -126,6 +126,60 @@ for (const strategy of ['redis-lock', 'mysql-lock', 'pessimistic']) {
   });
 }
 
+describe('beside a transaction that has locked the item "a"', async () => {
+  const env = { STOCKLOCK_STRATEGY: 'optimistic' };
+  const [first, second] = [await host(env), await host(env)];
+
+  async function lockA(t, { inventory }) {
+    const admin = await session(t);
+    await admin.query('START TRANSACTION');
+    await admin.query("SELECT 1 FROM stocklock_items WHERE inventory = ? AND sku = 'a' FOR UPDATE", [
+      inventory,
+    ]);
+  }
+
+  test('a cart is told so, although its other item keeps changing', async (t) => {
+    const shop = await first.shop({ a: 5, b: 1e6 });
+    await lockA(t, shop);
+    let answer = null;
+    void shop.buy('a', 'b').then((got) => {
+      answer = got;
+    });
+    await until(async () => (await second.at(shop.inventory).buy('b')) && answer);
+    assert.match(answer.body.detail, /locked the item "a"/);
+  });
+
+  test('an item that shares an expired hold with it can be read', async (t) => {
+    const shop = await first.shop({ a: 5, b: 5 });
+    const { expiresAt } = (await shop.call('POST /holds', { ...lines('a', 'b'), ttlSeconds: 1 })).body;
+    await lockA(t, shop);
+    await until(() => Date.now() > Date.parse(expiresAt));
+    assert.equal(await shop.counts('b'), '4/1/0');
+  });
+});
+
+test('a buyer is not told 404 while a frozen holder could still place the order', async (t) => {
+  const [frozen, other] = [await host(), await host()];
+  const shop = await frozen.shop({ a: 5 });
+  const lock = await shop.holdLock();
+  const leading = shop.buy('a');
+  await lock.untilQueued(1);
+  const answer = other
+    .at(shop.inventory)
+    .call('POST /deduct-stock', lines('new'), { 'idempotency-key': 'k' });
+  await lock.untilQueued(2);
+  const admin = await session(t);
+  await admin.query('LOCK TABLES stocklock_items WRITE');
+  await lock.release();
+  await until(async () => (await shop.call('GET /locks')).body.locks[0].queueLength === 0);
+  process.kill(frozen.daemon.pid, 'SIGSTOP');
+  await admin.query('UNLOCK TABLES');
+  const told = verdict(await answer);
+  process.kill(frozen.daemon.pid, 'SIGCONT');
+  await leading;
+  assert.equal(told, '504 outcome-unknown');
+});
+
 test('the documented rights are enough to migrate, and fewer to sell and be healthy', async () => {
   const url = await emptyDatabase();
   const database = url.split('/').at(-1);

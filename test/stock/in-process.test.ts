@@ -3,7 +3,9 @@ import { describe, test } from 'node:test';
 import { Redis } from 'ioredis';
 import { createPool as callbackPool } from 'mysql2';
 import { createPool } from 'mysql2/promise';
+import { createClient } from '../../lib/http/client.ts';
 import { createStock } from '../../lib/stock/index.ts';
+import { KEYS } from '../../loadtest/client.ts';
 import { host, lines } from '../support/http.ts';
 import { stockContract } from '../support/stock-contract.ts';
 import {
@@ -105,4 +107,35 @@ test('wrong options are named at once, and a missing pool does not move the stoc
   ]) {
     assert.throws(() => createStock(options), { name: 'TypeError', message });
   }
+});
+
+test('a pool without autocommit sells, and keeps that setting', async (t) => {
+  const pool = createPool({ uri: mysql.url, connectionLimit: 1 });
+  t.after(() => pool.end());
+  await pool.query('SET autocommit = 0');
+  const stock = open({ mysql: pool, inventory: unique() });
+  await stock.setItem('cap', { available: 2 });
+  await stock.deduct(lines('cap'));
+  assert.equal((await stock.getItem('cap')).available, 1);
+  assert.deepEqual((await pool.query('SELECT @@autocommit AS isOn'))[0], [{ isOn: 0 }]);
+});
+
+test('a key in any script names the same request here and over HTTP', async () => {
+  const { shop, port } = await host();
+  const { inventory } = await shop({ cap: 10 });
+  const remote = createClient({ url: `http://127.0.0.1:${port}`, key: KEYS.STOCKLOCK_ADMIN_KEY, inventory });
+  const local = open({ mysql: sql, redis: redisClient, inventory });
+  for (const idempotencyKey of ['café-1', '中-1', '注文-1']) {
+    const buy = (stock) => stock.deduct(lines('cap'), { idempotencyKey });
+    assert.deepEqual(await buy(local), await buy(remote));
+  }
+});
+
+test('a signal ends a read that the server does not answer', async () => {
+  const { link, url } = await linkTo(redis.url);
+  const client = new Redis(url);
+  lab.onClose(() => client.disconnect());
+  link.delayMs = 500;
+  const read = open({ redis: client }).getItem('cap', { signal: AbortSignal.timeout(10) });
+  await assert.rejects(read, { name: 'TimeoutError' });
 });

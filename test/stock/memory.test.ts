@@ -53,6 +53,24 @@ test('an order for all of 5,000 expired holds waits for their release and gets t
   assert.equal((await stock.deduct({ lines: [{ sku: 'cap', quantity: 5000 }] })).lines[0].remaining, 0);
 });
 
+test('a command that needs an expired hold is served ahead of more large orders than one load takes', async () => {
+  const [stock, clock] = await onClock(1);
+  const lines = Array.from({ length: 100 }, (_, n) => ({ sku: `sku-${n}`, quantity: 1 }));
+  for (const { sku } of lines) await stock.setItem(sku, { available: 100 });
+  const holds = [];
+  while (holds.length < 38) holds.push(await stock.hold({ lines, customer: crypto.randomUUID() }));
+  holds.push(await stock.hold({ ...cap, customer: 'late', ttlSeconds: 1 }));
+  clock.nowMs += 1000;
+  const [adjusted, ...confirms] = await Promise.allSettled([
+    stock.adjustItem('cap', { delta: -1 }),
+    ...holds.map(({ id }) => stock.confirm(id)),
+  ]);
+  assert.deepEqual(
+    [adjusted.value.available, ...confirms.map(({ reason }) => reason?.code)],
+    [0, ...Array(38).fill(undefined), 'hold-expired'],
+  );
+});
+
 test('what a caller does to a result does not reach the stock', async () => {
   const [stock] = await onClock(1);
   const { id } = await stock.deduct(cap);

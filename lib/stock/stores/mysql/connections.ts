@@ -1,7 +1,14 @@
 import type { Pool } from 'mysql2';
 import PQueue from 'p-queue';
 import { nowMs, within } from '../../../clock.ts';
-import { borrow, CONNECT_TIMEOUT_MS, type Connection, discard, errorNumber } from '../../../db/mysql.ts';
+import {
+  borrow,
+  CONNECT_TIMEOUT_MS,
+  type Connection,
+  discard,
+  errorNumber,
+  query,
+} from '../../../db/mysql.ts';
 import { busy } from '../../errors.ts';
 import { failureOf, knownFailure } from '../conditions.ts';
 
@@ -36,6 +43,7 @@ export class Connections {
   /** When one connection is lost, those that have been idle since before are not trusted either. */
   #losses = 0;
   readonly #lossesAtLastUse = new WeakMap<Connection, number>();
+  readonly #autocommits = new WeakMap<Connection, boolean>();
 
   constructor(pool: Pool) {
     this.#pool = pool;
@@ -93,7 +101,7 @@ export class Connections {
   async #use<Result>(connection: Connection, work: Work<Result>): Promise<Result> {
     this.#borrowed++;
     try {
-      const result = await work(connection);
+      const result = await this.#withAutocommit(connection, work);
       this.#lossesAtLastUse.set(connection, this.#losses);
       connection.release();
       this.#returns++;
@@ -105,5 +113,19 @@ export class Connections {
     } finally {
       this.#borrowed--;
     }
+  }
+
+  /** Without it, a read would leave a transaction open. The pool's owner gets the connection back as it was. */
+  async #withAutocommit<Result>(connection: Connection, work: Work<Result>): Promise<Result> {
+    if (!this.#autocommits.has(connection)) {
+      const [[isOn]] = await query<[[number]]>(connection, 'SELECT @@autocommit');
+      this.#autocommits.set(connection, isOn === 1);
+    }
+    if (this.#autocommits.get(connection)) return work(connection);
+    await query(connection, 'SET autocommit = 1');
+    const result = await work(connection);
+    // Not awaited, because its failure must not turn a commit into an error. The driver keeps the order.
+    query(connection, 'SET autocommit = 0').catch(() => discard(connection));
+    return result;
   }
 }
