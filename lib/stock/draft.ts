@@ -143,7 +143,8 @@ export class Draft {
   }
 
   tally(sku: string, customer: string): number {
-    return this.#tallies.get(scopeOf(sku, customer)) ?? 0;
+    // Format 1 could leave it negative.
+    return Math.max(0, this.#tallies.get(scopeOf(sku, customer)) ?? 0);
   }
 
   receipt(key: string): Receipt | undefined {

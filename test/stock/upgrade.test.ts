@@ -71,12 +71,13 @@ for (const [store, { openHold, writes, reads }] of Object.entries(fixtures)) {
     });
 
     test('an item that was oversold is named by the audit, and can be corrected and sold', async () => {
-      const { call, buy, counts } = at('oversold');
+      const { call, counts } = at('oversold');
       assert.match((await cli('audit -i oversold', env)).stdout, /^"a": sold is negative$/m);
       await call('POST /items/a/adjustments', { delta: -1, soldDelta: 1 });
-      assert.doesNotMatch((await cli('audit -i oversold', env)).stdout, /^"a"/m);
-      assert.equal(verdict(await call(`POST /orders/${(await buy('a')).body.id}/cancel`)), '200');
+      const order = await call('POST /deduct-stock', { ...lines('a'), customer: 'cy' });
+      assert.equal(verdict(await call(`POST /orders/${order.body.id}/cancel`)), '200');
       assert.equal(await counts('a'), '1/0/0');
+      assert.match((await cli('audit -i oversold', env)).stdout, /no drift/);
     });
   });
 }
