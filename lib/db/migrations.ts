@@ -25,8 +25,8 @@ export type Run = <Result>(sql: string) => Promise<Result>;
 
 const MIGRATION_TIMEOUT_MS = 600_000;
 const ONE_MIGRATOR = "GET_LOCK(CONCAT('stocklock-migrate-', CRC32(DATABASE())), 100)";
-/** A column or a constraint exists already. MySQL has no IF NOT EXISTS for them. */
-const ALREADY_DONE = [1060, 1826, 3822];
+/** A column or a constraint has been added or dropped already. MySQL has no IF EXISTS for them. */
+const ALREADY_DONE = [1054, 1060, 1091, 1826, 3822];
 
 const CREATE_HISTORY = `
   CREATE TABLE IF NOT EXISTS stocklock_migrations (
@@ -46,7 +46,10 @@ const LIST_OBJECTS = `
 const digestOf = ({ parameters, body }: Procedure): string =>
   createHash('sha256').update(`${parameters} ${body}`).digest('hex').slice(0, 16);
 
-async function inspect(run: Run, schema: Schema): Promise<{ version: number; outdated: Procedure[] }> {
+async function inspect(
+  run: Run,
+  schema: Schema,
+): Promise<{ recorded: number; version: number; outdated: Procedure[] }> {
   const objects = new Set((await run<[string][]>(LIST_OBJECTS)).flat());
   const [[version]] = await run<[[number | null]]>(
     `SELECT MAX(version) FROM stocklock_migrations WHERE component = '${schema.component}'`,
@@ -54,6 +57,7 @@ async function inspect(run: Run, schema: Schema): Promise<{ version: number; out
     isMissingSchema(error) ? [[null]] : Promise.reject(error),
   );
   return {
+    recorded: version ?? 0,
     version: schema.disposableTables.every((table) => objects.has(table)) ? (version ?? 0) : 0,
     outdated: schema.procedures.filter(
       (procedure) => !objects.has(`${procedure.name} ${digestOf(procedure)}`),
@@ -69,7 +73,7 @@ export async function isCurrent(run: Run, schema: Schema): Promise<boolean> {
   );
 }
 
-/** Returns how many migrations it applied, or 1 if it only mended procedures. Safe from many processes at once. */
+/** Returns how many migrations it applied, or 1 if it only mended what was missing. Safe from many processes at once. */
 export async function migrate(pool: Mysql2Pool, schema: Schema): Promise<number> {
   const connection = await borrow(poolLike(pool));
   const run: Run = (sql) => query(connection, sql, MIGRATION_TIMEOUT_MS);
@@ -79,8 +83,8 @@ export async function migrate(pool: Mysql2Pool, schema: Schema): Promise<number>
     const [[isMigrator]] = await run<[[number]]>(`SELECT ${ONE_MIGRATOR}`);
     if (isMigrator !== 1) throw new Error('Another process is still migrating this database');
     await run(CREATE_HISTORY);
-    const { version, outdated } = await inspect(run, schema);
-    if (version > schema.migrations.length) return 0;
+    const { recorded, version, outdated } = await inspect(run, schema);
+    if (recorded > schema.migrations.length) return 0;
     const pending = schema.migrations.slice(version);
     for (const [index, statements] of pending.entries()) {
       for (const statement of statements) {
@@ -99,7 +103,7 @@ export async function migrate(pool: Mysql2Pool, schema: Schema): Promise<number>
         `CREATE PROCEDURE ${name} (${parameters}) COMMENT '${digestOf(procedure)}' SQL SECURITY INVOKER ${body}`,
       );
     }
-    return pending.length || Math.sign(outdated.length);
+    return schema.migrations.length - recorded || Math.sign(pending.length + outdated.length);
   } finally {
     discard(connection);
   }

@@ -37,11 +37,16 @@ export function callbackPool(given: Mysql2Pool): Pool {
   return pool;
 }
 
+// Flags of the MySQL protocol.
+const FOUND_ROWS = 0x2;
+const MULTI_STATEMENTS = 0x10000;
+
 /** Another pool with the same driver and settings and no limit, for sessions that the owner must never be lent. */
 export function poolLike(given: Mysql2Pool): Pool {
   const pool = callbackPool(given);
   const settings = Reflect.get(pool.config, 'connectionConfig');
   const connectionConfig = Object.assign(Object.create(Object.getPrototypeOf(settings)), settings);
+  connectionConfig.clientFlags |= FOUND_ROWS | MULTI_STATEMENTS;
   return Reflect.construct(pool.constructor, [
     { config: { ...pool.config, connectionLimit: 0, connectionConfig } },
   ]);

@@ -6,14 +6,14 @@ import { within } from '../clock.ts';
 /** A `Redis` or a `Cluster`. Described by shape, so that your version of ioredis need not be ours. */
 export interface IoredisClient {
   status: string;
-  defineCommand(name: string, definition: { lua: string }): void;
+  pipeline(): unknown;
 }
 
 export type RedisClient = Redis | Cluster;
 
 export function ioredisClient(given: IoredisClient): RedisClient {
-  const { status, defineCommand } = Object(given);
-  if (typeof status !== 'string' || !defineCommand)
+  const { status, pipeline } = Object(given);
+  if (typeof status !== 'string' || !pipeline)
     throw new TypeError('Pass an ioredis Redis or Cluster that is backed by a real server');
   return given as RedisClient;
 }
@@ -23,22 +23,25 @@ export type ScriptArgument = string | number;
 const CONNECT_TIMEOUT_MS = 2000;
 export const REPLY_TIMEOUT_MS = 2000;
 
-/** A Lua script. ioredis sends it by hash, and again in full when the server has forgotten it. */
+/** A Lua script. It is sent by its hash, and again in full when the server does not know that. */
 export class Script<Reply> {
   readonly #lua: string;
-  readonly #name: string;
+  readonly #hash: string;
 
   constructor(lua: string) {
     this.#lua = lua;
-    this.#name = `stocklock${createHash('sha256').update(lua).digest('hex').slice(0, 12)}`;
+    this.#hash = createHash('sha1').update(lua).digest('hex');
   }
 
   run(redis: RedisClient, keys: string[], args: ScriptArgument[]): Promise<Reply> {
-    if (!(this.#name in redis)) redis.defineCommand(this.#name, { lua: this.#lua });
-    return within(
-      REPLY_TIMEOUT_MS,
-      Reflect.get(redis, this.#name).call(redis, keys.length, keys.concat(args as string[])),
-    );
+    // A pipeline of its own goes out at once and to the right node, also on a client that pipelines by itself.
+    const send = async (command: 'evalsha' | 'eval', script: string): Promise<Reply> => {
+      const pipeline = redis.pipeline()[command](script, keys.length, keys.concat(args as string[]) as never);
+      const [[error, reply]] = (await pipeline.exec()) as [[Error | null, Reply]];
+      if (command === 'evalsha' && error?.message.startsWith('NOSCRIPT')) return send('eval', this.#lua);
+      return error ? Promise.reject(error) : reply;
+    };
+    return within(REPLY_TIMEOUT_MS, send('evalsha', this.#hash));
   }
 }
 

@@ -8,25 +8,49 @@ import {
   errorNumber,
   isMissingSchema,
   query,
+  READ_ONLY_ERRORS,
+  REPLY_TIMEOUT_MS,
 } from './mysql.ts';
 
+export interface Call {
+  key: string;
+  /** A SELECT, or a CALL with one result. Unless it `isAlone`, it runs inside a transaction with others. */
+  sql(isAlone: boolean, isRepeat: boolean): string;
+  /** How long it may block in the server when it is alone. */
+  blocksMs?: number;
+}
+
+type Pending = Call & { resolve(rows: unknown[][]): void; reject(error: unknown): void };
+
 const OPEN_TIMEOUT_MS = 3000;
+const MAX_BATCH = 250;
+const MAX_ATTEMPTS = 6;
+/** A read-only, locked or full table, a missing right, or a missing schema. */
+const ROLLED_BACK = [...READ_ONLY_ERRORS, ER_LOCK_DEADLOCK, 1205, 1223, 1021, 1114, 1142, 1370, 1146, 1305];
+
+// READ COMMITTED takes no gap locks, so joining a queue never waits for a holder's transaction. The server
+// must give up before we do, or it would keep an abandoned session waiting.
+const SET_UP = `SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED;
+  SET autocommit = 1, lock_wait_timeout = 1, innodb_lock_wait_timeout = 2, net_write_timeout = 2,
+    group_concat_max_len = 16000000`;
+
+export const wasRolledBack = (error: unknown): boolean => ROLLED_BACK.includes(errorNumber(error));
 
 /**
- * A MySQL connection that keeps its state between statements, such as a `GET_LOCK`. It opens on first use
- * and again after any failure, and does not keep an idle process alive.
+ * One connection, which opens on first use and again after a failure, and keeps no idle process alive. Calls
+ * that arrive while it is busy go next as one transaction, so that a burst costs few round trips and syncs.
  */
 export class Session {
-  /** How many connections it has lost or dropped. */
-  closures = 0;
+  /** How many times it has failed without knowing what became of its calls. */
+  interruptions = 0;
   readonly #pool: Pool;
-  readonly #setUp: string[];
+  readonly #pending: Pending[] = [];
+  #isSending = false;
   #connection?: Connection;
   #opening?: Promise<Connection>;
 
-  constructor(pool: Pool, setUp: string[] = []) {
+  constructor(pool: Pool) {
     this.#pool = pool;
-    this.#setUp = setUp;
   }
 
   get isOpen(): boolean {
@@ -41,40 +65,70 @@ export class Session {
     return within(OPEN_TIMEOUT_MS, this.#opening);
   }
 
-  /** A failed statement closes the connection, so that no transaction or late reply is left on it. */
-  async query<Result>(sql: string, limitMs?: number): Promise<Result> {
-    const connection = this.#connection ?? (await this.open());
-    try {
-      return await query<Result>(connection, sql, limitMs);
-    } catch (error) {
-      // These leave nothing behind, and a reconnect would put a known outcome in doubt.
-      if (errorNumber(error) !== ER_LOCK_DEADLOCK && !isMissingSchema(error)) this.#drop(connection);
-      throw error;
-    }
+  send<Row = [string]>(call: Call): Promise<Row[]> {
+    return new Promise((resolve, reject) => {
+      this.#pending.push({ ...call, resolve, reject } as Pending);
+      if (!this.#isSending) void this.#sendAll();
+    });
   }
 
-  close(): void {
-    if (this.#connection) this.#drop(this.#connection);
+  close(connection = this.#connection): void {
+    if (this.#connection === connection) this.#connection = undefined;
+    if (connection) discard(connection);
+  }
+
+  async #sendAll(): Promise<void> {
+    this.#isSending = true;
+    while (this.#pending.length > 0) {
+      // In the order of their keys, so that two batches do not deadlock. The sort keeps each key's own order.
+      const batch = this.#pending
+        .splice(0, MAX_BATCH)
+        .sort((a, b) => Number(a.key > b.key) - Number(a.key < b.key));
+      await this.#sendBatch(batch).then(
+        (results) => batch.map(({ resolve }, index) => resolve(results[index] ?? [])),
+        (error: unknown) => batch.map(({ reject }) => reject(error)),
+      );
+    }
+    this.#isSending = false;
+  }
+
+  async #sendBatch(batch: Call[]): Promise<unknown[][][]> {
+    const isAlone = batch.length === 1;
+    for (let attempt = 1; ; attempt++) {
+      const mayBeStale = attempt === 1 && this.isOpen;
+      const connection = this.#connection ?? (await this.open());
+      const statements = batch.map((call) => call.sql(isAlone, attempt > 1)).join(';');
+      const sql = isAlone ? statements : `START TRANSACTION; ${statements}; COMMIT`;
+      try {
+        const limitMs = REPLY_TIMEOUT_MS + ((isAlone && batch[0]?.blocksMs) || 0);
+        const reply = await query<unknown[]>(connection, sql, limitMs);
+        // A CALL answers with its results and then a report that has no rows.
+        const results = reply.filter(Array.isArray);
+        return results.length === reply.length ? [results] : results;
+      } catch (error) {
+        const isDeadlock = errorNumber(error) === ER_LOCK_DEADLOCK;
+        if (isDeadlock && attempt < MAX_ATTEMPTS) continue;
+        // Closing it rolls back, and leaves no late reply behind.
+        this.close(connection);
+        if (!wasRolledBack(error)) this.interruptions++;
+        if (isMissingSchema(error)) (error as Error).message += '; run migrate() once';
+        // An idle connection may have died, or may lead to a server that a failover has demoted.
+        if (!mayBeStale || (wasRolledBack(error) && !READ_ONLY_ERRORS.includes(errorNumber(error))))
+          throw error;
+      }
+    }
   }
 
   async #connect(): Promise<Connection> {
     const connection = await borrow(this.#pool);
-    connection.on('error', () => this.#drop(connection)).on('end', () => this.#drop(connection));
+    const close = (): void => this.close(connection);
+    connection.on('error', close).on('end', close);
     connection.stream.unref();
-    try {
-      for (const sql of this.#setUp) await query(connection, sql);
-    } catch (error) {
-      discard(connection);
+    await query(connection, SET_UP).catch((error: unknown) => {
+      close();
       throw error;
-    }
+    });
     this.#connection = connection;
     return connection;
-  }
-
-  #drop(connection: Connection): void {
-    if (this.#connection !== connection) return;
-    this.#connection = undefined;
-    this.closures++;
-    discard(connection);
   }
 }

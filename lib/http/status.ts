@@ -37,7 +37,8 @@ const listLocks: StatusRoute = {
     const answers = await Promise.allSettled(lockBackends.map((backend) => backend.list([key])));
     const failures = answers.filter((answer) => answer.status === 'rejected');
     if (failures[0] && failures.length === answers.length) throw failureOf(failures[0].reason);
-    return { locks: answers.flatMap((answer) => (answer.status === 'fulfilled' ? answer.value : [])) };
+    const locks = answers.flatMap((answer) => (answer.status === 'fulfilled' ? answer.value : []));
+    return { locks: locks.map(({ holders: _, ...lock }) => lock) };
   },
 };
 

@@ -1,10 +1,10 @@
 import { AsyncLocalStorage } from 'node:async_hooks';
 import * as v from 'valibot';
-import { nowMs } from '../clock.ts';
+import { msUntil, nowMs, waitFor } from '../clock.ts';
 import type { LockBackend } from './backend.ts';
 import { LockBusyError } from './errors.ts';
+import type { Grant } from './grant.ts';
 import { HeldLease } from './held-lease.ts';
-import type { Hold } from './hold.ts';
 import type { Lease } from './lease.ts';
 import {
   assertKey,
@@ -16,7 +16,7 @@ import {
   type Terms,
   termsFor,
 } from './options.ts';
-import { type Granted, Waiter } from './waiter.ts';
+import { type Turn, Waiter } from './waiter.ts';
 
 export type Keys = string | readonly string[];
 
@@ -36,10 +36,19 @@ const acquireOptions = v.strictObject({
 /** The lease that the running code is inside of. */
 export const currentLease = new AsyncLocalStorage<Lease>();
 
+/** What `acquire` has returned to the running code inside a lease. Its next re-entry need not wait for those. */
+const acquiredHere = new AsyncLocalStorage<{ lease?: HeldLease }[]>();
+
 /** Waits for the lock. Release the lease yourself, or declare it with `await using`. */
 export async function acquire(options: AcquireOptions): Promise<Lease> {
-  assertOptions(acquireOptions, options);
-  return acquireKeys(options.key, termsFor(options, options), options.within ?? options.context?.lock);
+  const acquiring = acquireWith(options);
+  const acquired: { lease?: HeldLease } = {};
+  if (options?.within ?? options?.context?.lock ?? currentLease.getStore()) {
+    const earlier = acquiredHere.getStore()?.filter(({ lease }) => lease && !lease.isReleased) ?? [];
+    acquiredHere.enterWith([...earlier, acquired]);
+  }
+  acquired.lease = await acquiring;
+  return acquired.lease;
 }
 
 /** Takes the lock only if it is free and nobody waits for it. */
@@ -57,16 +66,28 @@ export async function withLock<Result>(
   options: AcquireOptions,
   work: (lease: Lease) => Result | Promise<Result>,
 ): Promise<Result> {
-  const lease = await acquire(options);
-  let result: Result;
-  try {
-    result = await currentLease.run(lease, work, lease);
-  } catch (error) {
-    await lease.release().catch(() => {});
-    throw error;
-  }
+  const lease = await acquireWith(options);
+  const result = await runUnder(lease, work);
   await lease.release();
   return result;
+}
+
+/** Releases the lease if `work` fails. */
+export async function runUnder<Result>(
+  lease: HeldLease,
+  work: (lease: Lease) => Result | Promise<Result>,
+): Promise<Result> {
+  try {
+    return await currentLease.run(lease, work, lease);
+  } catch (error) {
+    await lease.end();
+    throw error;
+  }
+}
+
+async function acquireWith(options: AcquireOptions): Promise<HeldLease> {
+  assertOptions(acquireOptions, options);
+  return acquireKeys(options.key, termsFor(options, options), options.within ?? options.context?.lock);
 }
 
 export async function acquireKeys(keys: Keys, terms: Terms, within?: Lease): Promise<HeldLease> {
@@ -75,27 +96,41 @@ export async function acquireKeys(keys: Keys, terms: Terms, within?: Lease): Pro
   if (sortedKeys.length === 0) throw new TypeError('A lock needs at least one key');
   sortedKeys.forEach(assertKey);
 
-  const outer = [within, currentLease.getStore()].find((lease) => lease instanceof HeldLease);
-  const holds: Hold[] = [];
+  const given = [within, currentLease.getStore()].filter((each) => each instanceof HeldLease);
+  const outer = [...new Set(given.flatMap((each) => [each, ...each.outer]))].filter(
+    (each) => !each.isReleased,
+  );
+  const own = [...outer, ...(acquiredHere.getStore() ?? []).flatMap((acquired) => acquired.lease ?? [])];
+  const lease = new HeldLease(terms.signal, outer);
   try {
     for (const key of sortedKeys) {
-      const held = outer?.holdOn(terms.backend, key);
-      if (held) held.count++;
-      holds.push(held ?? (await waitForKey(key, terms)));
+      const held = outer
+        .flatMap((each) => (each.isReleased ? [] : each.grants))
+        .find((grant) => grant.key === key && grant.terms.backend === terms.backend);
+      await (held ? reenter(lease, held, terms, own) : lease.add(await waitForKey(key, terms)));
     }
-    const loss = holds.map((hold) => hold.loss()).find(Boolean);
-    if (loss) throw loss;
+    for (const grant of lease.grants) if (grant.loss()) throw grant.loss();
   } catch (error) {
-    await Promise.all(holds.map((hold) => hold.release()));
+    await lease.end();
     throw error;
   }
-  return new HeldLease(holds, nowMs() - terms.startedAtMs, terms.signal, outer);
+  lease.waitedMs = nowMs() - terms.startedAtMs;
+  return lease;
 }
 
-/** Per backend and key: settles when all of this process's waiters so far have stopped waiting. */
+async function reenter(lease: HeldLease, grant: Grant, terms: Terms, own: Lease[]): Promise<void> {
+  if (terms.permits < grant.terms.permits) {
+    throw new TypeError('A key that is held shared, or with more permits, cannot be re-entered with fewer');
+  }
+  await waitFor(lease.add(grant, own), msUntil(terms.waitUntilMs), terms.signal);
+  if (grant.reentries.inside.includes(lease)) return;
+  throw terms.signal?.aborted ? terms.signal.reason : new LockBusyError(grant.key);
+}
+
+/** For each backend and key: settles when all of this process's waiters so far have stopped waiting. */
 const localWaiters = new WeakMap<LockBackend, Map<string, Promise<unknown>>>();
 
-async function waitForKey(key: string, terms: Terms): Promise<Hold> {
+async function waitForKey(key: string, terms: Terms): Promise<Grant> {
   const byKey = localWaiters.get(terms.backend) ?? new Map<string, Promise<unknown>>();
   localWaiters.set(terms.backend, byKey);
   const ahead = byKey.get(key);
@@ -105,5 +140,5 @@ async function waitForKey(key: string, terms: Terms): Promise<Hold> {
   );
   byKey.set(key, allDone);
   // Only a waiter with a job can be served.
-  return ((await turn) as Granted).hold;
+  return ((await turn) as Turn).grant;
 }

@@ -1,86 +1,101 @@
-/** How long the head of the queue has to claim a free lock before it is skipped. */
+// The contract for backends. A backend keeps each key's queue and leases on its own clock. When to renew,
+// retry or give up is decided above it.
+
+/** How long the first waiter has to claim a lease before it is skipped. */
 export const CLAIM_WINDOW_MS = 300;
-/** How long a served waiter's result stays readable, in case its wake-up is lost. */
+/** How long a result stays readable, in case its waiter missed the wake-up. */
 export const RESULT_TTL_MS = 10_000;
 /** A holder stops taking jobs once it has this many bytes of them. */
 export const GROUP_BYTES = 256 * 1024;
 
-/** Where locks live. A backend keeps the queue and the clock; all policy is in the engine. */
 export interface LockBackend {
-  ticket(request: TicketRequest): Ticket;
+  request(options: RequestOptions): LockRequest;
+  /** Ends every lease on the key. Returns whether it had any. */
+  forceRelease(key: string): Promise<boolean>;
   /** The locks that are held or waited for: all of them, or those among `keys`. */
   list(keys?: string[]): Promise<LockStatus[]>;
-  /** Removes expired leases and abandoned queue entries, at most about `limit` of each. */
+  /** Removes expired leases and abandoned waiters, at most about `limit` of each. */
   reap(limit?: number): Promise<Reaped>;
   /** Closes the backend's own connections. The client or pool that it was given stays open. */
   close(): void;
 }
 
-export interface TicketRequest {
+export interface RequestOptions {
   key: string;
   holder: Holder;
-  /** After this long, the ticket counts as abandoned. */
+  /**
+   * How many holders it allows, itself included: 1 for a mutex, and a huge number for a shared lock. The
+   * first waiter gets a lease when there are fewer holders than it and every one of them allow.
+   */
+  permits: number;
+  /** After waiting this long, it counts as abandoned. */
   keepMs: number;
-  /** The ticket is refused rather than queued behind this many waiters. */
+  /** It is refused rather than queued behind this many waiters. */
   maxQueue: number;
-  /** It joins behind other urgent tickets, and ahead of the rest. */
+  /** It joins behind other urgent waiters, and ahead of the rest. */
   isUrgent?: boolean;
-  /** Its caller may give up at any moment, so none of its calls should block. */
+  /** Its caller may give up at any moment, so `enter` should not block. */
   isAbortable?: boolean;
-  /** Work that a holder with the same `group`, a short hex string, may take. */
-  job?: { group: string; payload: string };
+  job?: Job;
 }
 
-/** One attempt to get one lock. Every call must be safe for the server to receive twice. */
-export interface Ticket {
-  /** Resolves once a request can be sent; absent if one can already. A rejection proves that nothing was. */
-  connect(): Promise<unknown> | undefined;
-  /** Takes the lock if it is free and nobody waits, else joins the queue. */
-  join(leaseMs: number): Promise<Standing>;
-  /** Like `join`, but never adds the ticket. Takes over an expired lease and skips absent waiters. */
-  check(leaseMs: number): Promise<Standing>;
-  /** Resolves when there may be news. It is a hint: it may come early, or never. */
-  wake(): Promise<Offered | Served | undefined>;
-  /** False when the lease is no longer this ticket's. */
-  renew(leaseMs: number): Promise<boolean>;
-  /** Releases the lock and delivers the results of its taken jobs, or withdraws from the queue. */
-  leave(results: Parcel[]): Promise<Departure>;
-  /** Frees what the ticket holds in this process. Only `leave` and `close` may follow. */
+/** Work that a holder of the same `group`, a short hex string, may take. Payloads, results and notes are JSON. */
+export interface Job {
+  group: string;
+  payload: string;
+  idempotent: boolean;
+}
+
+/** One attempt at one key, from the queue to the release. The server may receive any of its calls twice. */
+export interface LockRequest {
+  readonly id: string;
+  /** The first call joins the queue. Every call takes a lease if it is this request's turn. */
+  enter(leaseMs: number): Promise<Status>;
+  /** Resolves when there may be news. It may come early or never; without a status, `enter` will tell. */
+  wait(): Promise<Granted | Served | undefined>;
+  /** False if the lease has ended. With `fromId`, it takes over that request's lease. */
+  renew(leaseMs: number, fromId?: string): Promise<boolean>;
+  /** Releases the lease, or withdraws from the queue. `waiting` means that it is too late to withdraw. */
+  leave(release?: Release): Promise<Status>;
+  /** Frees what the request has in this process. Only `leave` and `close` may follow. */
   close(): void;
-  /** True when a connection broke since `join`, so a call may have been repeated or forgotten. */
-  reconnected(): boolean;
+  /** A connection broke since it joined, so a call may have been repeated or forgotten. */
+  wasInterrupted(): boolean;
 }
 
-/** A ticket's job, or its result. */
-export type Parcel = [ticketId: string, text: string];
+export interface Release {
+  /** For the jobs that came with the grant. */
+  results?: [id: string, result: string][];
+  /** For the next holder, if that is of the same group. */
+  note?: string;
+  /** The lease is cut to this rather than ended. */
+  keepMs?: number;
+}
+
+export interface Granted {
+  state: 'granted';
+  fence: number;
+  /** The waiting jobs of its group, in the queue's order. */
+  jobs: [id: string, payload: string][];
+  note?: string;
+  /** Only from `wait`: the lease lapses unless `renew` claims it by this time, as `Date.now()` counts. */
+  claimByMs?: number;
+}
 
 export type Served = { state: 'served'; result: string };
-/** The lock is reserved for the ticket until `claimByMs` on this process's clock; `check` claims it. */
-export type Offered = { state: 'offered'; fence: number; claimByMs: number };
 
-/** `jobs` are in arrival order. The first `earlierJobs` of them arrived before the holder's own. */
-export type Grant = { state: 'granted'; fence: number; jobs: Parcel[]; earlierJobs?: number };
-
-export type Standing =
-  | Grant
-  /** Queued, or taken by the holder. Without a wake-up, nothing changes for `checkInMs`. */
+export type Status =
+  | Granted
+  | Served
+  /** It is queued, or a holder has its job. Without a wake-up, nothing changes for `checkInMs`. */
   | { state: 'waiting'; checkInMs: number }
-  | Served
-  /** It never joined: the queue is full, or the server turned it away for `cause`. */
+  /** It never joined: the queue is full, or `cause` kept it out. */
   | { state: 'refused'; cause?: unknown }
-  /** Dropped for not claiming the lock in time. Its job was never taken. */
-  | { state: 'skipped' }
-  /** The server does not know the ticket. Its job may have been taken by a holder that is gone. */
-  | { state: 'missing' };
-
-export type Departure =
-  /** It held a lease that had not expired. */
-  | { state: 'released' }
-  /** It is out of the queue, and its job was never taken. */
+  /** It left the queue or was skipped, and no holder took its job. */
   | { state: 'withdrawn' }
-  /** Too late: the holder has its job, and the ticket stays. */
-  | { state: 'taken' }
-  | Served
+  /** It left a lease that had not ended. */
+  | { state: 'released' }
+  /** The server does not know it. A holder that is gone may have taken its job. */
   | { state: 'missing' };
 
 export interface Holder {
@@ -91,10 +106,14 @@ export interface Holder {
   remark?: string;
 }
 
+export type ListedHolder = Holder & { fence: number; expiresAt: string };
+
 export interface LockStatus {
   key: string;
-  /** Null between two holders. */
-  holder: (Holder & { fence: number; expiresAt: string }) | null;
+  /** The first of `holders`, or null between two holders. */
+  holder: ListedHolder | null;
+  /** In the order of their fences. */
+  holders: ListedHolder[];
   queueLength: number;
 }
 
@@ -102,9 +121,3 @@ export interface Reaped {
   locks: number;
   waiters: number;
 }
-
-export const describeHolder = (holder: Holder, fence: number, expiresAtMs: number): LockStatus['holder'] => ({
-  ...holder,
-  fence,
-  expiresAt: new Date(expiresAtMs).toISOString(),
-});

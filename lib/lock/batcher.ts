@@ -1,13 +1,13 @@
 import { AsyncResource } from 'node:async_hooks';
 import { msUntil, nowMs } from '../clock.ts';
 import { currentLease } from './acquire.ts';
-import { GROUP_BYTES, type Parcel } from './backend.ts';
+import { GROUP_BYTES } from './backend.ts';
 import { LockBusyError, LockOutcomeUnknownError } from './errors.ts';
 import { HeldLease } from './held-lease.ts';
 import type { Lease } from './lease.ts';
 import { assertKey, type Terms } from './options.ts';
-import { decodeError, encodeOutcome, type Outcome, serveGroup } from './outcome.ts';
-import { type Granted, Waiter } from './waiter.ts';
+import { encodeResult, type SentResult, serveGroup } from './results.ts';
+import { type Turn, Waiter } from './waiter.ts';
 
 /** A job's result, with how it came about. */
 export interface Answer<Result = unknown> {
@@ -18,212 +18,212 @@ export interface Answer<Result = unknown> {
   mayHaveRunBefore: boolean;
 }
 
-/** A job of this process, until its caller has an answer. */
-interface Member {
+/** A caller in this process, until it has an answer. */
+interface Caller {
   key: string;
   payload: string;
   terms: Terms;
-  /** Serves a group on this caller's behalf, should it come to lead one. */
-  serve(jobs: never[], lease: Lease): unknown;
-  mayHaveRun: boolean;
-  wasDeferred: boolean;
+  /** Serves a group on this caller's behalf, should it get the lock. */
+  serve(jobs: unknown[], lease: Lease): unknown;
+  mayHaveRun?: boolean;
+  wasDeferred?: boolean;
   resolve(answer: Answer): void;
   reject(error: unknown): void;
-  stopWatching?(): void;
 }
+
+type Callers = [first: Caller, ...Caller[]];
+
+/** The callers that wait in this process for its next request, each with a function that stops its timer. */
+type Backlog = Map<Caller, () => void>;
 
 const MAX_JOB_BYTES = 1024 * 1024;
 
 /**
- * Gets jobs served under a lock, by this process or another. For each key, a process has one ticket in the
- * queue for its urgent jobs and one for the rest. Jobs that arrive meanwhile wait in a line for the next.
+ * Gets jobs served under a lock, by this process or another. For each key, a process has one request in the
+ * queue for its urgent jobs and one for the rest. Jobs that arrive meanwhile share the next.
  */
 export class Batcher {
   readonly #group: string;
   readonly #idempotent: boolean;
-  readonly #lines = new Map<string, Set<Member>>();
+  readonly #backlogs = new Map<string, Backlog>();
 
   constructor(group: string, idempotent: boolean) {
     this.#group = group;
     this.#idempotent = idempotent;
   }
 
-  submit(key: string, job: unknown, terms: Terms, serve: Member['serve']): Promise<Answer> {
+  submit(
+    key: string,
+    job: unknown,
+    terms: Terms,
+    serve: (jobs: never, lease: Lease) => unknown,
+  ): Promise<Answer> {
     return new Promise((resolve, reject) => {
       assertKey(key);
       terms.signal?.throwIfAborted();
       const payload = JSON.stringify(job) ?? 'null';
       if (Buffer.byteLength(payload) > MAX_JOB_BYTES) throw new RangeError('A job is at most 1 MiB of JSON');
-      const caller = new AsyncResource('stocklock');
-      const member: Member = {
-        key,
-        payload,
-        terms,
-        serve: (jobs, lease) => caller.runInAsyncScope(() => currentLease.run(lease, serve, jobs, lease)),
-        mayHaveRun: false,
-        wasDeferred: false,
-        resolve,
-        reject,
-      };
-      const line = this.#lines.get(lineName(member));
-      if (!line) void this.#drain([member]);
-      else if (line.size >= terms.maxQueue && !terms.isUrgent) throw new LockBusyError(key);
-      else standInLine(line, member);
+      const scope = new AsyncResource('stocklock');
+      const serveInScope: Caller['serve'] = (jobs, lease) =>
+        scope.runInAsyncScope(() => currentLease.run(lease, serve, jobs as never, lease));
+      const caller: Caller = { key, payload, terms, serve: serveInScope, resolve, reject };
+      const backlog = this.#backlogs.get(backlogName(caller));
+      if (!backlog) void this.#drain([caller]);
+      else if (backlog.size >= terms.maxQueue && !terms.isUrgent) throw new LockBusyError(key);
+      else backlog.set(caller, watch(caller, backlog));
     });
   }
 
-  async #drain(first: Member[]): Promise<void> {
-    const name = lineName(first[0] as Member);
-    const line = new Set<Member>();
-    this.#lines.set(name, line);
-    for (let members = first; members.length > 0; members = takeFrom(line)) await this.#round(members, line);
-    this.#lines.delete(name);
+  async #drain(first: Callers): Promise<void> {
+    const backlog: Backlog = new Map();
+    this.#backlogs.set(backlogName(first[0]), backlog);
+    for (let callers: Caller[] = first; callers.length > 0; callers = takeFrom(backlog)) {
+      await this.#request(callers as Callers, backlog);
+    }
+    this.#backlogs.delete(backlogName(first[0]));
   }
 
-  /** Puts `members` in the queue on one ticket. Resolves when the next ticket may follow. */
-  async #round(members: Member[], line: Set<Member>): Promise<void> {
-    const job = { group: this.#group, idempotent: this.#idempotent, payload: payloadOf(members) };
-    const terms = sharedTerms(members);
-    const waiter = new Waiter((members[0] as Member).key, terms, { job });
+  /** Queues `callers` as one request. Resolves when the next may follow. */
+  async #request(callers: Callers, backlog: Backlog): Promise<void> {
+    const job = { group: this.#group, idempotent: this.#idempotent, payload: payloadOf(callers) };
+    const terms = sharedTerms(callers);
+    const waiter = new Waiter(callers[0].key, terms, { job });
     try {
       const turn = await waiter.turn();
-      if (waiter.jobMayHaveRun) for (const member of members) member.mayHaveRun = true;
-      if (turn.state === 'granted') await this.#lead(turn, members, takeFrom(line));
-      else this.#putFirst(answerAll(members, JSON.parse(turn.result)));
+      for (const caller of callers) caller.mayHaveRun ||= waiter.jobMayHaveRun;
+      if (turn.state === 'granted') await this.#lead(turn, callers, takeFrom(backlog));
+      else this.#putFirst(answer(callers, JSON.parse(turn.result)));
     } catch (error) {
       const wasWithdrawn = error instanceof LockBusyError || error === terms.signal?.reason;
-      const quitters = new Set(wasWithdrawn ? members.filter(hasGivenUp) : []);
-      if (quitters.size === 0) for (const member of members) fail(member, error);
-      else this.#putFirst(members.filter((member) => !quitters.has(member)));
-      for (const member of quitters) quit(member);
+      if (wasWithdrawn && callers.some(hasGivenUp)) this.#putFirst(callers);
+      else for (const caller of callers) fail(caller, error);
     }
   }
 
-  /** Has the first member serve the group, in arrival order. Resolves once the lock is on its way back, or lost. */
-  #lead(granted: Granted, members: Member[], latecomers: Member[]): Promise<void> {
-    const ours = [...members, ...latecomers];
-    const [leader, ...followers] = ours as [Member, ...Member[]];
+  /** The first caller serves everybody, in arrival order. Resolves once the lock is on its way back, or lost. */
+  #lead({ grant, jobs, note }: Turn, callers: Callers, latecomers: Caller[]): Promise<void> {
+    const [leader, ...followers] = [...callers, ...latecomers] as Callers;
     const grantedAtMs = nowMs();
-    const lease = new HeldLease([granted.hold], grantedAtMs - leader.terms.startedAtMs);
-    const parseJobs = (payload: string): never[] => JSON.parse(payload);
-    const [own, late] = [parseJobs(payloadOf(members)), parseJobs(payloadOf(latecomers))];
-    const taken = granted.jobs.map(([ticketId, payload]) => ({ ticketId, jobs: parseJobs(payload) }));
-    const batches = [...taken.map(({ jobs }) => jobs).toSpliced(granted.earlierJobs ?? 0, 0, own), late];
-
-    const { promise: isOver, resolve: end } = withResolvers();
-    let lastCall: NodeJS.Timeout | undefined;
-    granted.hold.onLoss.add((loss) => {
-      end();
-      // Work that lost its lease often ends soon, with real results. If it hangs, only its leader hangs with it.
-      lastCall = setTimeout(() => {
-        for (const member of followers.splice(0))
-          member.reject(new LockOutcomeUnknownError(leader.key, loss));
-      }, leader.terms.leaseMs);
+    const waitedMs = grantedAtMs - leader.terms.startedAtMs;
+    const lease = Object.assign(new HeldLease(), {
+      waitedMs,
+      isOfGroup: true,
+      note: note && JSON.parse(note),
     });
+    void lease.add(grant);
+    const payloads = [payloadOf(callers), ...jobs.map(([, payload]) => payload), payloadOf(latecomers)];
+    const batches = payloads.map((payload): unknown[] => JSON.parse(payload));
+    const mayRetry = (): boolean => this.#idempotent && !grant.loss();
 
-    const mayRetry = (): boolean => this.#idempotent && !lease.signal.aborted;
-    void serveGroup(batches.flat(), (jobs) => leader.serve(jobs, lease), mayRetry).then(async (entries) => {
-      const workMs = Math.round(nowMs() - grantedAtMs);
-      const encoded = entries.map((entry) => encodeOutcome(entry, entries.length, workMs));
-      const results = new Map(batches.map((jobs) => [jobs, jsonArray(encoded.splice(0, jobs.length))]));
-      const resultOf = (jobs: never[]): string => results.get(jobs) as string;
-      // The results are real even if the lease was lost on the way, so they stand.
-      const released = lease.end(taken.map(({ ticketId, jobs }): Parcel => [ticketId, resultOf(jobs)]));
-      clearTimeout(lastCall);
-      const [ofLeader, ...ofFollowers]: Outcome[] = [own, late].flatMap((jobs) => JSON.parse(resultOf(jobs)));
-      const isLeaderDeferred = 'deferred' in (ofLeader as Outcome);
-      const deferred = answerAll(followers, ofFollowers);
-      this.#putFirst(
-        isLeaderDeferred ? [...answerAll([leader], [ofLeader as Outcome]), ...deferred] : deferred,
+    return new Promise((letNextFollow) => {
+      let lastCall: NodeJS.Timeout | undefined;
+      grant.onLoss.add((loss) => {
+        letNextFollow();
+        // Work that lost its lease often ends soon, with real results. If it hangs, only its leader hangs with it.
+        lastCall = setTimeout(() => {
+          for (const caller of followers.splice(0))
+            caller.reject(new LockOutcomeUnknownError(leader.key, loss));
+        }, leader.terms.leaseMs);
+      });
+
+      void serveGroup(batches.flat(), (group) => leader.serve(group, lease), mayRetry).then(
+        async (served) => {
+          const workMs = Math.round(nowMs() - grantedAtMs);
+          const encoded = served.entries.map((entry) => encodeResult(entry, served.entries.length, workMs));
+          const [own, ...others] = batches.map(({ length }) => `[${encoded.splice(0, length)}]`);
+          const [ofLeader, ...ofFollowers] = [own, others.pop()].flatMap((json) =>
+            JSON.parse(json as string),
+          );
+          // The results are real even if the lease was lost on the way, so they stand.
+          const results = jobs.map(([id], index): [string, string] => [id, others[index] as string]);
+          const released = lease.end({ results, note: served.note });
+          clearTimeout(lastCall);
+          this.#putFirst([
+            ...(ofLeader.deferred ? answer([leader], [ofLeader]) : []),
+            ...answer(followers, ofFollowers),
+          ]);
+          letNextFollow();
+          // Lambda freezes the process once its request is answered, so the release goes first.
+          if (!ofLeader.deferred) await released.then(() => answer([leader], [ofLeader]));
+        },
       );
-      end();
-      // Lambda freezes the process once its request is answered, so the release goes first.
-      if (!isLeaderDeferred) await released.then(() => answerAll([leader], [ofLeader as Outcome]));
     });
-    return isOver;
   }
 
-  #putFirst(returning: Member[]): void {
-    const members = returning.filter((member) => !hasGivenUp(member) || quit(member));
-    if (members.length === 0) return;
-    const line = this.#lines.get(lineName(members[0] as Member));
-    if (!line) return void this.#drain(members);
-    const behind = [...line];
-    line.clear();
-    for (const member of members) standInLine(line, member);
-    for (const member of behind) line.add(member);
+  #putFirst(returning: Caller[]): void {
+    const callers = returning.filter((caller) => !hasGivenUp(caller) || giveUp(caller));
+    if (!callers[0]) return;
+    const backlog = this.#backlogs.get(backlogName(callers[0]));
+    if (!backlog) return void this.#drain(callers as Callers);
+    const behind = [...backlog];
+    backlog.clear();
+    for (const caller of callers) backlog.set(caller, watch(caller, backlog));
+    for (const [caller, stopWatching] of behind) backlog.set(caller, stopWatching);
   }
 }
 
-const lineName = ({ key, terms }: Member): string => `${terms.isUrgent} ${key}`;
+const backlogName = ({ key, terms }: Caller): string => `${terms.isUrgent} ${terms.permits} ${key}`;
+const payloadOf = (callers: Caller[]): string => `[${callers.map(({ payload }) => payload)}]`;
+const hasGivenUp = ({ terms }: Caller): boolean => msUntil(terms.waitUntilMs) <= 1 || !!terms.signal?.aborted;
 
-function withResolvers(): { promise: Promise<void>; resolve(): void } {
-  let resolve = (): void => {};
-  const promise = new Promise<void>((settle) => {
-    resolve = settle;
-  });
-  return { promise, resolve };
-}
-
-/** Returns the members whose jobs were deferred. */
-function answerAll(members: Member[], outcomes: Outcome[]): Member[] {
-  return members.filter((member, index) => {
-    const outcome = outcomes[index] as Outcome;
-    member.wasDeferred = 'deferred' in outcome;
-    if ('error' in outcome) fail(member, decodeError(outcome.error));
-    else if (!('deferred' in outcome)) {
-      const { value: result, groupSize, workMs } = outcome;
-      const waitedMs = Math.max(0, nowMs() - member.terms.startedAtMs - workMs);
-      member.resolve({ result, groupSize, waitedMs, mayHaveRunBefore: member.mayHaveRun });
-    }
-    return member.wasDeferred;
+/** Returns the callers whose jobs were deferred. */
+function answer(callers: Caller[], results: SentResult[]): Caller[] {
+  return callers.filter((caller, index) => {
+    const { value: result, error, deferred, groupSize, workMs } = results[index] as SentResult;
+    const waitedMs = Math.max(0, nowMs() - caller.terms.startedAtMs - workMs);
+    if (error) fail(caller, Object.assign(new Error(), error));
+    else if (!deferred)
+      caller.resolve({ result, groupSize, waitedMs, mayHaveRunBefore: !!caller.mayHaveRun });
+    caller.wasDeferred = deferred;
+    return deferred;
   });
 }
 
 /** That this run failed says nothing about an earlier one. */
-function fail({ key, mayHaveRun, reject }: Member, error: unknown): void {
+function fail({ key, mayHaveRun, reject }: Caller, error: unknown): void {
   reject(mayHaveRun ? new LockOutcomeUnknownError(key, error) : error);
 }
 
-function quit(member: Member): void {
-  const { signal } = member.terms;
-  fail(member, signal?.aborted ? signal.reason : new LockBusyError(member.key));
+function giveUp(caller: Caller): void {
+  const { signal } = caller.terms;
+  fail(caller, signal?.aborted ? signal.reason : new LockBusyError(caller.key));
 }
 
-function standInLine(line: Set<Member>, member: Member): void {
-  const { signal, waitUntilMs } = member.terms;
-  const leave = (): void => {
-    line.delete(member);
-    member.stopWatching?.();
-    quit(member);
-  };
+/** Takes the caller out of the backlog when its wait ends. Returns a function that calls that off. */
+function watch(caller: Caller, backlog: Backlog): () => void {
+  const { signal, waitUntilMs } = caller.terms;
   const timer = setTimeout(leave, msUntil(waitUntilMs));
   signal?.addEventListener('abort', leave);
-  member.stopWatching = () => {
+  function stopWatching(): void {
     clearTimeout(timer);
     signal?.removeEventListener('abort', leave);
-  };
-  line.add(member);
-}
-
-function takeFrom(line: Set<Member>): Member[] {
-  const members: Member[] = [];
-  let size = 0;
-  for (const member of line) {
-    if (size >= GROUP_BYTES / 2) break;
-    size += member.payload.length;
-    line.delete(member);
-    member.stopWatching?.();
-    members.push(member);
   }
-  return members;
+  function leave(): void {
+    stopWatching();
+    backlog.delete(caller);
+    giveUp(caller);
+  }
+  return stopWatching;
 }
 
-/** A shared ticket is withdrawn as soon as any of its members gives up. A deferred job has queued once already. */
-function sharedTerms(members: Member[]): Terms {
-  const { terms, wasDeferred } = members[0] as Member;
-  if (members.length === 1 && !wasDeferred) return terms;
-  const all = members.map((member) => member.terms);
+function takeFrom(backlog: Backlog): Caller[] {
+  const callers: Caller[] = [];
+  let size = 0;
+  for (const [caller, stopWatching] of backlog) {
+    if (size >= GROUP_BYTES / 2) break;
+    size += caller.payload.length;
+    backlog.delete(caller);
+    stopWatching();
+    callers.push(caller);
+  }
+  return callers;
+}
+
+/** A shared request is withdrawn as soon as any of its callers gives up. A deferred job has queued once already. */
+function sharedTerms(callers: Callers): Terms {
+  const [{ terms, wasDeferred = false }] = callers;
+  if (callers.length === 1 && !wasDeferred) return terms;
+  const all = callers.map((caller) => caller.terms);
   const signals = all.flatMap(({ signal }) => signal ?? []);
   return {
     ...terms,
@@ -233,9 +233,3 @@ function sharedTerms(members: Member[]): Terms {
     signal: signals.length > 1 ? AbortSignal.any(signals) : signals[0],
   };
 }
-
-const hasGivenUp = ({ terms }: Member): boolean => msUntil(terms.waitUntilMs) <= 1 || !!terms.signal?.aborted;
-
-const jsonArray = (elements: string[]): string => `[${elements.join(',')}]`;
-
-const payloadOf = (members: Member[]): string => jsonArray(members.map((member) => member.payload));

@@ -2,10 +2,10 @@ import assert from 'node:assert/strict';
 import { randomUUID } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { acquire, tryAcquire, withLock } from './acquire.ts';
-import type { LockBackend, LockStatus, Ticket } from './backend.ts';
+import type { LockBackend, LockRequest, LockStatus } from './backend.ts';
 import { LockBusyError, LockLostError } from './errors.ts';
 import { grouped } from './group.ts';
-import { DEFERRED } from './outcome.ts';
+import { DEFERRED } from './results.ts';
 
 /** Each call returns a backend on the same server, as another process would have. The caller closes them. */
 type Open = () => LockBackend;
@@ -37,16 +37,12 @@ async function untilStatus(
 const untilQueued = (backend: LockBackend, key: string, length: number): Promise<void> =>
   untilStatus(backend, key, (status) => status?.queueLength === length);
 
-/** A ticket with no engine behind it, like that of a process that died right after joining. */
-async function deadTicket(
-  backend: LockBackend,
-  key: string,
-  keepMs: number = SHORT_LEASE_MS,
-): Promise<Ticket> {
-  const ticket = backend.ticket({ key, keepMs, maxQueue: 10, holder: { host: 'gone', pid: 0 } });
-  await ticket.connect();
-  await ticket.join(SHORT_LEASE_MS);
-  return ticket;
+/** A request with nobody behind it, like that of a process that died right after joining. */
+async function deadRequest(backend: LockBackend, key: string): Promise<LockRequest> {
+  const holder = { host: 'gone', pid: 0 };
+  const request = backend.request({ key, holder, permits: 1, keepMs: SHORT_LEASE_MS, maxQueue: 10 });
+  await request.enter(SHORT_LEASE_MS);
+  return request;
 }
 
 /** Queues `start(0)`, `start(1)`, ... behind a holder, one after the other, and then lets them go. */
@@ -160,10 +156,10 @@ const CHECKS: Record<string, Check> = {
 
   async 'an expired lease is taken over, and its old owner can neither renew nor free it'(open, key) {
     const backend = open();
-    const dead = await deadTicket(open(), key);
+    const dead = await deadRequest(open(), key);
     const lease = await acquire({ backend, key });
     assert.equal(await dead.renew(10_000), false);
-    assert.equal((await dead.leave([])).state, 'missing');
+    assert.equal((await dead.leave()).state, 'missing');
     dead.close();
     assert.equal((await backend.list([key]))[0]?.holder?.fence, lease.fence);
     await lease.release();
@@ -239,7 +235,7 @@ const CHECKS: Record<string, Check> = {
   async 'reaping removes what is dead, keeps what is live, and the fence goes on growing'(open, key) {
     const backend = open();
     const live = await acquire({ backend, key });
-    const dead = [await deadTicket(open(), key), await deadTicket(open(), `${key}-dead`)];
+    const dead = [await deadRequest(open(), key), await deadRequest(open(), `${key}-dead`)];
     const deadFence = (await backend.list([`${key}-dead`]))[0]?.holder?.fence ?? 0;
     await untilStatus(backend, `${key}-dead`, (status) => !status);
     await untilQueued(backend, key, 0);
@@ -247,7 +243,7 @@ const CHECKS: Record<string, Check> = {
     assert.ok(locks >= 1 && waiters >= 1);
     await withLock({ backend, key: `${key}-dead` }, ({ fence }) => assert.ok(fence > deadFence));
     await live.release();
-    for (const ticket of dead) ticket.close();
+    for (const request of dead) request.close();
   },
 
   async 'one holder serves all waiting jobs in arrival order, and each caller gets its own result'(

@@ -10,7 +10,7 @@ import {
   policyEntries,
   termsFor,
 } from './options.ts';
-import type { Serve } from './outcome.ts';
+import type { Serve } from './results.ts';
 
 export interface GroupIdentity {
   /**

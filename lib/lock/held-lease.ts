@@ -1,30 +1,43 @@
-import type { LockBackend, Parcel } from './backend.ts';
-import type { LockLostError } from './errors.ts';
-import type { Hold } from './hold.ts';
+import * as v from 'valibot';
+import type { Release } from './backend.ts';
+import { LockBackendError, LockLostError } from './errors.ts';
+import type { Grant } from './grant.ts';
 import type { Lease } from './lease.ts';
+import { assertOptions, whole } from './options.ts';
+import { encodeToken } from './token.ts';
+
+const handOverOptions = v.strictObject({ forMs: whole(1) });
 
 export class HeldLease implements Lease {
-  readonly waitedMs: number;
-  readonly #holds: Hold[];
-  readonly #outer?: HeldLease;
+  readonly grants: Grant[] = [];
+  /** The leases that it was taken inside of. */
+  readonly outer: HeldLease[];
+  waitedMs = 0;
+  note?: unknown;
+  /** A group's lease must end with its results, so it cannot be handed over. */
+  isOfGroup = false;
+  isReleased = false;
   readonly #callerSignal?: AbortSignal;
   #controller?: AbortController;
   #stopWatching?: () => void;
-  #released = false;
 
-  constructor(holds: Hold[], waitedMs: number, callerSignal?: AbortSignal, outer?: HeldLease) {
-    this.waitedMs = waitedMs;
-    this.#holds = holds;
+  constructor(callerSignal?: AbortSignal, outer: HeldLease[] = []) {
     this.#callerSignal = callerSignal;
-    this.#outer = outer;
+    this.outer = outer;
+  }
+
+  /** Resolves once it is this lease's turn among the re-entries of `grant`. */
+  add(grant: Grant, own: Lease[] = []): Promise<void> {
+    this.grants.push(grant);
+    return grant.reentries.enter(this, own);
   }
 
   get fence(): number {
-    return Math.max(...this.#holds.map((hold) => hold.fence));
+    return Math.max(...this.grants.map((grant) => grant.fence));
   }
 
   get count(): number {
-    return Math.min(...this.#holds.map((hold) => hold.count));
+    return Math.min(...this.grants.map((grant) => grant.reentries.inside.length));
   }
 
   get signal(): AbortSignal {
@@ -34,15 +47,9 @@ export class HeldLease implements Lease {
   }
 
   fenceOf(key: string): number {
-    const hold = this.#holds.find((candidate) => candidate.key === key);
-    if (!hold) throw new RangeError('This lease does not cover that key');
-    return hold.fence;
-  }
-
-  /** The hold that this lease, or one that it was taken inside, still has on `key`. */
-  holdOn(backend: LockBackend, key: string): Hold | undefined {
-    const isMatch = (hold: Hold): boolean => hold.key === key && hold.terms.backend === backend;
-    return (this.#released ? undefined : this.#holds.find(isMatch)) ?? this.#outer?.holdOn(backend, key);
+    const grant = this.grants.find((candidate) => candidate.key === key);
+    if (!grant) throw new RangeError('This lease does not cover that key');
+    return grant.fence;
   }
 
   async release(): Promise<void> {
@@ -51,37 +58,55 @@ export class HeldLease implements Lease {
   }
 
   /** `release`, with the loss returned rather than thrown. */
-  async end(results?: Parcel[]): Promise<LockLostError | undefined> {
-    if (this.#released) return undefined;
-    this.#noticeLoss();
-    this.#released = true;
-    this.#stopWatching?.();
-    const losses = await Promise.all(this.#holds.map((hold) => hold.release(results)));
-    return losses.find(Boolean);
+  async end(release?: Release): Promise<LockLostError | undefined> {
+    if (this.isReleased) return undefined;
+    this.#leave();
+    const losses = this.grants.map((grant) =>
+      grant.reentries.inside.length > 0 ? grant.loss() : grant.release(release),
+    );
+    return (await Promise.all(losses)).find(Boolean);
+  }
+
+  async handOver(options: { forMs: number }): Promise<string> {
+    assertOptions(handOverOptions, options);
+    if (this.isReleased || this.isOfGroup || this.grants.some((grant) => grant.reentries.inside.length > 1)) {
+      throw new TypeError("A lease that is released, re-entered or a group's cannot be handed over");
+    }
+    this.#leave();
+    const handOver = (grant: Grant): Promise<string> =>
+      grant.handOver(options.forMs).catch((error: unknown) => {
+        for (const each of this.grants) void each.release();
+        throw error instanceof LockLostError ? error : new LockBackendError(grant.key, error);
+      });
+    return encodeToken(this.grants, await Promise.all(this.grants.map(handOver)));
   }
 
   [Symbol.asyncDispose](): Promise<void> {
     return this.release();
   }
 
+  #leave(): void {
+    this.#noticeLoss();
+    this.isReleased = true;
+    this.#stopWatching?.();
+    for (const grant of this.grants) grant.reentries.leave(this);
+  }
+
   #noticeLoss(): void {
-    if (this.#released) return;
-    for (const hold of this.#holds) {
-      const loss = hold.loss();
-      if (loss) this.#controller?.abort(loss);
-    }
+    const loss = this.isReleased ? undefined : this.grants.find((grant) => grant.loss())?.loss();
+    if (loss) this.#controller?.abort(loss);
   }
 
   #watch(): AbortController {
     const controller = new AbortController();
-    if (this.#released) return controller;
+    if (this.isReleased) return controller;
     const onLoss = (loss: LockLostError): void => controller.abort(loss);
     const onCancel = (): void => controller.abort(this.#callerSignal?.reason);
-    for (const hold of this.#holds) hold.onLoss.add(onLoss);
+    for (const grant of this.grants) grant.onLoss.add(onLoss);
     this.#callerSignal?.addEventListener('abort', onCancel);
     if (this.#callerSignal?.aborted) onCancel();
     this.#stopWatching = () => {
-      for (const hold of this.#holds) hold.onLoss.delete(onLoss);
+      for (const grant of this.grants) grant.onLoss.delete(onLoss);
       this.#callerSignal?.removeEventListener('abort', onCancel);
     };
 

@@ -13,4 +13,5 @@ export {
   locked,
 } from './middleware.ts';
 export type { Call, Invocation, Policy } from './options.ts';
-export { DEFERRED, type Serve } from './outcome.ts';
+export { DEFERRED, type Serve } from './results.ts';
+export { type ResumeOptions, resume } from './resume.ts';

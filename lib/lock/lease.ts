@@ -7,7 +7,11 @@ export interface Lease extends AsyncDisposable {
   /** How many times its holder has entered the lock and not yet left. */
   readonly count: number;
   readonly waitedMs: number;
+  /** In a group: what the holder before left for this one. It may always be missing. */
+  readonly note?: unknown;
   fenceOf(key: string): number;
   /** Rejects only with `LockLostError`, when the lease did not last until now. Later calls do nothing. */
   release(): Promise<void>;
+  /** Stops holding here, and keeps the lock taken for `forMs`. Returns a token for `resume`. */
+  handOver(options: { forMs: number }): Promise<string>;
 }

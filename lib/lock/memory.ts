@@ -1,146 +1,169 @@
 import { nowMs } from '../clock.ts';
 import {
-  type Departure,
-  describeHolder,
   GROUP_BYTES,
   type LockBackend,
-  type Parcel,
-  type Standing,
-  type Ticket,
-  type TicketRequest,
+  type LockRequest,
+  type Release,
+  type RequestOptions,
+  type Status,
 } from './backend.ts';
+import { describeHolder, listed } from './replies.ts';
 
-interface Entry extends TicketRequest {
+interface Entry extends RequestOptions {
   id: string;
-  keepUntilMs: number;
+  /** The end of its wait, and then of its lease. */
+  expiresAtMs: number;
+  fence: number;
+  /** The waiters whose jobs it has. */
+  taken: Entry[];
   result?: string;
-  notify?: (news: undefined) => void;
+  wake?(news: undefined): void;
 }
 
-interface Lock {
-  lease?: { owner: Entry; fence: number; expiresAtMs: number; taken: Entry[] };
-  queue: Set<Entry>;
+const isLive = (entry: Entry): boolean => entry.expiresAtMs > nowMs();
+
+class Lock {
+  holders: Entry[] = [];
+  queue: Entry[] = [];
+  note?: { group?: string; text?: string };
+
+  /** Drops what has expired, and wakes whoever that concerns. Returns how many leases and waiters it dropped. */
+  tidy(): [leases: number, waiters: number] {
+    const [expired, queueLength] = [this.holders.filter((holder) => !isLive(holder)), this.queue.length];
+    this.holders = this.holders.filter((holder) => !expired.includes(holder));
+    this.queue = this.queue.filter(isLive);
+    for (const entry of expired.flatMap(({ taken }) => taken)) entry.wake?.(undefined);
+    if (this.queue[0] && this.#hasRoomFor(this.queue[0])) this.queue[0].wake?.(undefined);
+    return [expired.length, queueLength - this.queue.length];
+  }
+
+  enter(entry: Entry, leaseMs: number, isJoining: boolean, fence: number): Status {
+    this.tidy();
+    const wasFull = isJoining && this.queue.length >= entry.maxQueue;
+    const place = entry.isUrgent
+      ? this.queue.findLastIndex(({ isUrgent }) => isUrgent) + 1
+      : this.queue.length;
+    if (isJoining) this.queue.splice(place, 0, entry);
+    if (this.queue[0] === entry && this.#hasRoomFor(entry)) return this.#grant(entry, leaseMs, fence);
+    if (wasFull) this.queue.splice(place, 1);
+    return wasFull ? { state: 'refused' } : this.#statusOf(entry);
+  }
+
+  leave(entry: Entry, { results = [], note, keepMs = 0 }: Release): Status {
+    if (this.queue.includes(entry)) {
+      entry.expiresAtMs = 0;
+      return { state: 'withdrawn' };
+    }
+    if (!this.holders.includes(entry)) return this.#statusOf(entry);
+    const [wasLive, resultsById] = [isLive(entry), new Map(results)];
+    for (const waiter of entry.taken.splice(0)) {
+      waiter.result = resultsById.get(waiter.id);
+      waiter.wake?.(undefined);
+    }
+    entry.expiresAtMs = wasLive && keepMs > 0 ? nowMs() + keepMs : 0;
+    this.note = { group: entry.job?.group, text: note };
+    this.queue[0]?.wake?.(undefined);
+    return { state: wasLive ? 'released' : 'missing' };
+  }
+
+  #hasRoomFor(entry: Entry): boolean {
+    return [entry, ...this.holders].every(({ permits }) => this.holders.length < permits);
+  }
+
+  #statusOf(entry: Entry): Status {
+    if (entry.result !== undefined) return { state: 'served', result: entry.result };
+    const isKnown = this.queue.includes(entry) || this.holders.some(({ taken }) => taken.includes(entry));
+    const checkInMs = Math.ceil(Math.min(...this.holders.map(({ expiresAtMs }) => expiresAtMs)) - nowMs());
+    return isKnown ? { state: 'waiting', checkInMs } : { state: 'missing' };
+  }
+
+  #grant(entry: Entry, leaseMs: number, fence: number): Status {
+    const [waiters, group] = [this.queue.splice(0).slice(1), entry.job?.group];
+    let bytes = 0;
+    for (const waiter of waiters) {
+      const isTaken = group && waiter.job?.group === group && bytes < GROUP_BYTES;
+      (isTaken ? entry.taken : this.queue).push(waiter);
+      if (isTaken) bytes += Buffer.byteLength(waiter.job?.payload ?? '');
+    }
+    this.holders.push(Object.assign(entry, { fence, expiresAtMs: nowMs() + leaseMs }));
+    const note = this.note?.group === group ? this.note?.text : undefined;
+    this.note = undefined;
+    return {
+      state: 'granted',
+      fence,
+      note,
+      jobs: entry.taken.map(({ id, job }) => [id, job?.payload ?? '']),
+    };
+  }
 }
 
 /** Locks for unit tests. They exclude only callers in this process that share the returned backend. */
 export function memoryLocks(): LockBackend {
   const locks = new Map<string, Lock>();
-  let lastFence = 0;
-  let lastTicket = 0;
+  let lastNumber = 0;
+  const nextNumber = (): number => {
+    lastNumber = Math.max(lastNumber + 1, Date.now() * 1000);
+    return lastNumber;
+  };
 
-  const liveLease = (lock?: Lock): Lock['lease'] =>
-    lock?.lease && lock.lease.expiresAtMs > nowMs() ? lock.lease : undefined;
-  const waiters = (lock: Lock): Entry[] => [...lock.queue].filter((entry) => entry.keepUntilMs > nowMs());
-
-  function vacate(lock: Lock): void {
-    for (const entry of lock.lease?.taken ?? []) entry.notify?.(undefined);
-    lock.lease = undefined;
+  function change<Result>(key: string, action: (lock: Lock) => Result): Result {
+    const lock = locks.get(key) ?? new Lock();
+    const result = action(lock);
+    lock.tidy();
+    if (lock.holders.length + lock.queue.length > 0) locks.set(key, lock);
+    else locks.delete(key);
+    return result;
   }
 
-  function passOn(key: string, lock: Lock): void {
-    if (lock.lease) return;
-    waiters(lock)[0]?.notify?.(undefined);
-    if (lock.queue.size === 0) locks.delete(key);
-  }
-
-  function grant(lock: Lock, owner: Entry, leaseMs: number): Standing {
-    lock.queue.delete(owner);
-    const taken: Entry[] = [];
-    let bytes = 0;
-    for (const entry of waiters(lock)) {
-      if (!entry.job || entry.job.group !== owner.job?.group || bytes >= GROUP_BYTES) continue;
-      bytes += Buffer.byteLength(entry.job.payload);
-      lock.queue.delete(entry);
-      taken.push(entry);
-    }
-    lastFence = Math.max(lastFence + 1, Date.now() * 1000);
-    lock.lease = { owner, fence: lastFence, expiresAtMs: nowMs() + leaseMs, taken };
-    return { state: 'granted', fence: lastFence, jobs: taken.map(({ id, job }) => [id, job?.payload ?? '']) };
-  }
-
-  function enter(entry: Entry, leaseMs: number, isJoining: boolean): Standing {
-    if (entry.result !== undefined) return { state: 'served', result: entry.result };
-    const lock = locks.get(entry.key) ?? { queue: new Set() };
-    if (!liveLease(lock)) vacate(lock);
-    const isKnown = lock.queue.has(entry) || lock.lease?.taken.includes(entry);
-    if (!isKnown && !isJoining) return { state: 'missing' };
-    locks.set(entry.key, lock);
-    if (!lock.lease && (waiters(lock)[0] ?? entry) === entry) return grant(lock, entry, leaseMs);
-    if (!isKnown && lock.queue.size >= entry.maxQueue) return { state: 'refused' };
-    if (!isKnown) lock.queue.add(entry);
-    if (!isKnown && entry.isUrgent) {
-      lock.queue = new Set([...lock.queue].sort((a, b) => Number(!a.isUrgent) - Number(!b.isUrgent)));
-    }
-    passOn(entry.key, lock);
-    return { state: 'waiting', checkInMs: Math.ceil((lock.lease?.expiresAtMs ?? nowMs() + 10) - nowMs()) };
-  }
-
-  function leave(entry: Entry, results: Map<string, string>): Departure {
-    if (entry.result !== undefined) return { state: 'served', result: entry.result };
-    const lock = locks.get(entry.key);
-    if (!lock) return { state: 'missing' };
-    if (lock.lease?.taken.includes(entry)) return { state: 'taken' };
-    let state: 'withdrawn' | 'missing' | 'released' = lock.queue.delete(entry) ? 'withdrawn' : 'missing';
-    if (lock.lease?.owner === entry) {
-      if (liveLease(lock)) state = 'released';
-      for (const taken of lock.lease.taken) taken.result = results.get(taken.id);
-      vacate(lock);
-    }
-    passOn(entry.key, lock);
-    return { state };
-  }
-
-  function ticket(request: TicketRequest): Ticket {
-    const entry: Entry = { ...request, id: String(++lastTicket), keepUntilMs: nowMs() + request.keepMs };
-    let woken: Promise<undefined>;
-    const ask = async (leaseMs: number, isJoining: boolean): Promise<Standing> => {
-      woken = new Promise((resolve) => {
-        entry.notify = resolve;
-      });
-      return enter(entry, leaseMs, isJoining);
+  function request(options: RequestOptions): LockRequest {
+    const { key, keepMs } = options;
+    const entry: Entry = {
+      ...options,
+      id: String(nextNumber()),
+      expiresAtMs: nowMs() + keepMs,
+      fence: 0,
+      taken: [],
     };
+    let woken: Promise<undefined> | undefined;
     return {
-      connect: () => undefined,
-      join: (leaseMs) => ask(leaseMs, true),
-      check: (leaseMs) => ask(leaseMs, false),
-      wake: () => woken,
-      async renew(leaseMs) {
-        const lease = liveLease(locks.get(entry.key));
-        if (lease?.owner !== entry) return false;
-        lease.expiresAtMs = nowMs() + leaseMs;
+      id: entry.id,
+      async enter(leaseMs) {
+        const isJoining = !woken;
+        woken = new Promise((wake) => Object.assign(entry, { wake }));
+        return change(key, (lock) => lock.enter(entry, leaseMs, isJoining, nextNumber()));
+      },
+      wait: async () => woken,
+      async renew(leaseMs, fromId = entry.id) {
+        const { holders = [] } = locks.get(key) ?? {};
+        const index = holders.findIndex((holder) => holder.id === fromId && isLive(holder));
+        if (index < 0) return false;
+        holders[index] = Object.assign(entry, {
+          fence: holders[index]?.fence,
+          expiresAtMs: nowMs() + leaseMs,
+        });
         return true;
       },
-      leave: async (results: Parcel[]) => leave(entry, new Map(results)),
+      leave: async (release = {}) => change(key, (lock) => lock.leave(entry, release)),
       close() {},
-      reconnected: () => false,
+      wasInterrupted: () => false,
     };
   }
 
   return {
-    ticket,
-    async list(keys) {
-      const statuses = [...locks]
-        .filter(([key]) => keys?.includes(key) ?? true)
-        .map(([key, lock]) => {
-          const lease = liveLease(lock);
-          const holder = lease ? describeHolder(lease.owner.holder, lease.fence, lease.expiresAtMs) : null;
-          return { key, holder, queueLength: waiters(lock).length };
-        });
-      return statuses.filter(({ holder, queueLength }) => holder || queueLength > 0);
-    },
+    request,
+    forceRelease: async (key) => change(key, (lock) => lock.holders.splice(0).some(isLive)),
+    list: async (keys = [...locks.keys()]) =>
+      keys.flatMap((key) => {
+        const { holders = [], queue = [] } = locks.get(key) ?? {};
+        const described = holders
+          .filter(isLive)
+          .map((each) => describeHolder(each.holder, each.fence, each.expiresAtMs));
+        return listed(key, described, queue.filter(isLive).length);
+      }),
     async reap() {
-      const reaped = { locks: 0, waiters: 0 };
-      for (const [key, lock] of locks) {
-        if (lock.lease && !liveLease(lock)) {
-          reaped.locks++;
-          vacate(lock);
-        }
-        const queue = new Set(waiters(lock));
-        reaped.waiters += lock.queue.size - queue.size;
-        lock.queue = queue;
-        passOn(key, lock);
-      }
-      return reaped;
+      const counts = [...locks.keys()].map((key) => change(key, (lock) => lock.tidy()));
+      const sum = (index: 0 | 1): number => counts.reduce((total, count) => total + count[index], 0);
+      return { locks: sum(0), waiters: sum(1) };
     },
     close() {},
   };

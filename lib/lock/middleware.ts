@@ -1,27 +1,30 @@
-import middy from '@middy/core';
+import { finished, Readable } from 'node:stream';
 import type { Context } from 'aws-lambda';
 import * as v from 'valibot';
-import { acquireKeys, currentLease, type Keys } from './acquire.ts';
+import { acquireKeys, type Keys, runUnder } from './acquire.ts';
 import type { Answer } from './batcher.ts';
 import { batcherFor, type GroupIdentity, identityEntries } from './group.ts';
+import type { HeldLease } from './held-lease.ts';
 import type { Lease } from './lease.ts';
-import { assertOptions, type Policy, policyEntries, type Terms, termsFor } from './options.ts';
-import type { Serve } from './outcome.ts';
+import { assertOptions, callEntries, type Policy, policyEntries, type Terms, termsFor } from './options.ts';
+import type { Serve } from './results.ts';
+import { resumeToken } from './resume.ts';
+
+// middy is described by shape and never imported, so that the one in use is yours.
 
 export type LockContext = Context & { lock: Lease };
 type PerEvent<Event, Value> = Value | ((event: Event, context: Context) => Value);
+type Varying = Omit<Policy, 'backend'> & {
+  key?: Keys;
+  token?: string;
+  remark?: string;
+  signal?: AbortSignal;
+};
 
-/** The options that may differ from one request to the next. */
-type Limits = 'leaseMs' | 'waitMs' | 'maxQueue';
-
-export interface LockedOptions<Event> extends Omit<Policy, Limits> {
-  leaseMs?: PerEvent<Event, number>;
-  waitMs?: PerEvent<Event, number>;
-  maxQueue?: PerEvent<Event, number>;
-  key: PerEvent<Event, Keys>;
-  remark?: PerEvent<Event, string>;
-  signal?: PerEvent<Event, AbortSignal | undefined>;
-}
+/** Give `key`, or a `token` to resume a lock that was handed over. All but `backend` may depend on the request. */
+export type LockedOptions<Event> = Pick<Policy, 'backend'> & {
+  [Name in keyof Varying]?: PerEvent<Event, Varying[Name]>;
+};
 
 export interface LockOptions<Event> extends LockedOptions<Event> {
   /** If you pass middy this option together with a `timeoutEarlyResponse`, pass the same value here. */
@@ -39,34 +42,35 @@ export interface GroupedOptions<Event, Job, Result = unknown> extends LockedOpti
   };
 }
 
-const perEvent = (schema: v.GenericSchema): v.GenericSchema =>
-  v.optional(v.lazy((option) => (option instanceof Function ? v.function() : schema)));
-
-const lockedEntries = {
-  ...policyEntries,
-  key: v.union([v.string(), v.array(v.string()), v.function()]),
-  leaseMs: perEvent(policyEntries.leaseMs),
-  waitMs: perEvent(policyEntries.waitMs),
-  maxQueue: perEvent(policyEntries.maxQueue),
-  remark: perEvent(v.string()),
-  signal: perEvent(v.instance(AbortSignal)),
+type Request<Event> = {
+  event: Event;
+  context: LockContext;
+  response: unknown;
+  error: Error | null | undefined;
 };
-const lockOptions = v.strictObject({ ...lockedEntries, timeoutEarlyInMillis: v.optional(v.number()) });
-const lockedOptions = v.strictObject({
-  ...lockedEntries,
-  group: v.optional(
-    v.strictObject({
-      ...identityEntries,
-      job: v.function(),
-      urgent: perEvent(v.boolean()),
-      onServed: v.optional(v.function()),
-    }),
-  ),
-});
-
-type Request<Event> = middy.Request<Event, unknown, Error, LockContext>;
-type Middleware<Event> = middy.MiddlewareObj<Event, unknown, Error, LockContext>;
+type Hook<Event> = (request: Request<Event>) => Promise<void>;
+type Middleware<Event> = { name: string; before: Hook<Event>; after: Hook<Event>; onError: Hook<Event> };
 type Handler<Event, Result> = (event: Event, context: Context) => Promise<Result>;
+
+const perEvent = (schema: v.GenericSchema): v.GenericSchema =>
+  v.optional(v.lazy((option) => (typeof option === 'function' ? v.function() : schema)));
+
+const { backend, ...limits } = policyEntries;
+const varying = { ...limits, remark: callEntries.remark, signal: callEntries.signal };
+const entries = {
+  backend,
+  ...Object.fromEntries(Object.entries(varying).map(([name, schema]) => [name, perEvent(schema)])),
+  key: perEvent(v.union([v.string(), v.array(v.string())])),
+  token: perEvent(v.string()),
+};
+const group = v.strictObject({
+  ...identityEntries,
+  job: v.function(),
+  urgent: perEvent(v.boolean()),
+  onServed: v.optional(v.function()),
+});
+const lockOptions = v.strictObject({ ...entries, timeoutEarlyInMillis: v.optional(v.number()) });
+const lockedOptions = v.strictObject({ ...entries, group: v.optional(group) });
 
 const MIDDY_EARLY_TIMEOUT_MS = 5;
 const TIMER_SLACK_MS = 5;
@@ -74,31 +78,29 @@ const TIMER_SLACK_MS = 5;
 /** Holds a lock while the handler runs. It goes last in the chain; `locked` has no such rule. */
 export function lock<Event>(options: LockOptions<Event>): Middleware<Event> {
   assertOptions(lockOptions, options);
+  const leaseFor = leaseSource(options);
   const { timeoutEarlyInMillis = MIDDY_EARLY_TIMEOUT_MS } = options;
-  const leases = new WeakMap<Request<Event>, Lease>();
+  const leases = new WeakMap<Request<Event>, HeldLease>();
 
   // After middy's early timeout the handler is still running, so the lease is left to end with the invocation.
-  const handlerMayBeRunning = ({ context, error }: Request<Event>): boolean =>
-    (error?.cause as { package?: string } | undefined)?.package === '@middy/core' ||
-    (timeoutEarlyInMillis > 0 &&
-      context.getRemainingTimeInMillis?.() <= timeoutEarlyInMillis + TIMER_SLACK_MS);
-
-  const release = async (request: Request<Event>): Promise<void> => {
-    if (!handlerMayBeRunning(request)) await leases.get(request)?.release();
-  };
+  function leaseToEnd(request: Request<Event>): HeldLease | undefined {
+    const hasTimedOut =
+      Object(request.error?.cause).package === '@middy/core' ||
+      (timeoutEarlyInMillis > 0 &&
+        request.context.getRemainingTimeInMillis?.() <= timeoutEarlyInMillis + TIMER_SLACK_MS);
+    return hasTimedOut ? undefined : leases.get(request);
+  }
 
   return {
     name: 'lock',
     async before(request) {
-      const { event, context } = request;
-      const keys = valueFor(options.key, event, context);
-      const lease = await acquireKeys(keys, termsOf(options, event, context), context.lock);
+      const lease = await leaseFor(request.event, request.context);
       leases.set(request, lease);
       // A copy, because callers may share one context between requests.
-      request.context = { ...context, lock: lease };
+      request.context = { ...request.context, lock: lease };
     },
-    after: release,
-    onError: (request) => release(request).catch(() => {}),
+    after: (request) => releaseAfter(request.response, leaseToEnd(request)),
+    onError: async (request) => void (await leaseToEnd(request)?.end()),
   };
 }
 
@@ -119,36 +121,57 @@ export function locked(
   work: (input: never, context: LockContext) => unknown,
 ): Handler<unknown, unknown> {
   assertOptions(lockedOptions, options);
+  const leaseFor = leaseSource(options);
   if (options.group) return lockedGroup(options, work);
-  const { group: _, ...plain } = options;
-  // Async, because middy awaits only native promises, and a query builder's thenable must not outlive the lock.
-  const inner = middy({ timeoutEarlyInMillis: 0 });
-  inner
-    .use(lock({ ...plain, timeoutEarlyInMillis: 0 }))
-    .handler(async (event, context) => currentLease.run(context.lock, work, event as never, context));
-  return inner;
+  return async (event, context = {} as Context) => {
+    const lease = await leaseFor(event, context);
+    const response = await runUnder(lease, () => work(event as never, { ...context, lock: lease }));
+    await releaseAfter(response, lease);
+    return response;
+  };
 }
 
 function lockedGroup<Event>(
   options: GroupedOptions<Event, unknown>,
   serve: (jobs: never, context: LockContext) => unknown,
 ): Handler<Event, unknown> {
-  const { group } = options;
-  const batcher = batcherFor(group);
+  const { job, urgent, onServed } = options.group;
+  const batcher = batcherFor(options.group);
   return async (event, context = {} as Context) => {
     const answer = await batcher.submit(
       valueFor(options.key, event, context),
-      group.job(event, context),
-      termsOf(options, event, context, valueFor(group.urgent, event, context)),
-      (jobs, lease) => serve(jobs as never, { ...context, lock: lease }),
+      job(event, context),
+      termsOf(options, event, context, valueFor(urgent, event, context)),
+      (jobs, lease) => serve(jobs, { ...context, lock: lease }),
     );
-    group.onServed?.(answer, event);
+    onServed?.(answer, event);
     return answer.result;
   };
 }
 
+function leaseSource<Event>(
+  options: LockedOptions<Event>,
+): (event: Event, context: Context & { lock?: Lease }) => Promise<HeldLease> {
+  const { key, token } = options;
+  if ((key === undefined) === (token === undefined))
+    throw new TypeError('Lock option "key": give it or "token"');
+  return (event, context) =>
+    token
+      ? resumeToken(valueFor(token, event, context), termsOf(options, event, context))
+      : acquireKeys(valueFor(key, event, context) as Keys, termsOf(options, event, context), context.lock);
+}
+
+/** A response that is a stream, or has one as its body, does its work while it is read. */
+async function releaseAfter(response: unknown, lease?: HeldLease): Promise<void> {
+  const stream = [response, Object(response).body].find(
+    (each) => each instanceof Readable || each instanceof ReadableStream,
+  );
+  if (stream) finished(stream as Readable, () => lease?.end());
+  else await lease?.release();
+}
+
 function valueFor<Event, Value>(option: PerEvent<Event, Value>, event: Event, context: Context): Value {
-  return option instanceof Function ? option(event, context) : option;
+  return typeof option === 'function' ? Reflect.apply(option, undefined, [event, context]) : option;
 }
 
 function termsOf<Event>(
@@ -157,10 +180,11 @@ function termsOf<Event>(
   context: Context,
   urgent?: boolean,
 ): Terms {
-  const of = <Value>(option?: PerEvent<Event, Value>): Value | undefined => valueFor(option, event, context);
-  const { backend, maxHoldMs, leaseMs, waitMs, maxQueue, remark, signal } = options;
-  return termsFor(
-    { backend, maxHoldMs, leaseMs: of(leaseMs), waitMs: of(waitMs), maxQueue: of(maxQueue) },
-    { context, urgent, remark: of(remark), signal: of(signal) },
-  );
+  const values: Record<string, unknown> = { backend: options.backend, context, urgent };
+  for (const [name, schema] of Object.entries(varying)) {
+    const option = options[name as keyof typeof varying];
+    values[name] = valueFor<Event, unknown>(option, event, context);
+    if (values[name] !== option && !v.is(schema, values[name])) assertOptions(v.object(varying), values);
+  }
+  return termsFor(values as unknown as Policy, values);
 }

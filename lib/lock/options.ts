@@ -6,10 +6,16 @@ import type { Lease } from './lease.ts';
 
 export interface Policy {
   backend: LockBackend;
+  /** How many may hold the key at once. Default 1. Among callers that disagree, the lowest number counts. */
+  permits?: number;
+  /** `shared` holders hold together, and keep `exclusive` ones out. */
+  mode?: 'exclusive' | 'shared';
   /** How long the lock outlives a holder that stops renewing it. Default 10 s. */
   leaseMs?: number;
   /** How long to wait for a turn. Default 10 s; 0 tries once. */
   waitMs?: number;
+  /** The key stays taken this long after its grant, even once it is released. */
+  minHoldMs?: number;
   /** Renewal stops after this long. Default 15 minutes; may be `Infinity`. */
   maxHoldMs?: number;
   /** With this many waiters ahead, fail at once as busy. Default 10,000. */
@@ -38,8 +44,8 @@ export interface GroupedCall extends Call {
   urgent?: boolean;
 }
 
-/** A policy applied to one call. Times are on the clock of `nowMs`. */
-export interface Terms extends Required<Omit<Policy, 'waitMs'>> {
+/** The options of one call, with their defaults. Times are on the clock of `nowMs`. */
+export interface Terms extends Required<Omit<Policy, 'waitMs' | 'mode'>> {
   holder: Holder;
   isUrgent: boolean;
   signal?: AbortSignal;
@@ -54,15 +60,18 @@ const MAX_REMARK_LENGTH = 255;
 const RESERVE_MS = 500;
 const HOST = hostname();
 
-const whole = (min: number): v.GenericSchema<number | undefined> =>
-  v.optional(v.pipe(v.number(), v.integer(), v.minValue(min), v.maxValue(MAX_INT32)));
+export const whole = (min: number): v.GenericSchema<number> =>
+  v.pipe(v.number(), v.integer(), v.minValue(min), v.maxValue(MAX_INT32));
 
 export const policyEntries = {
-  backend: v.looseObject({ ticket: v.function() }),
-  leaseMs: whole(1),
-  waitMs: whole(0),
+  backend: v.custom((given) => Object(given).request, 'must be a backend, which since 0.2.0 has request()'),
+  permits: v.optional(whole(1)),
+  mode: v.optional(v.picklist(['exclusive', 'shared'])),
+  leaseMs: v.optional(whole(1)),
+  waitMs: v.optional(whole(0)),
+  minHoldMs: v.optional(whole(0)),
   maxHoldMs: v.optional(v.pipe(v.number(), v.minValue(1))),
-  maxQueue: whole(0),
+  maxQueue: v.optional(whole(0)),
 };
 
 export const callEntries = {
@@ -80,29 +89,26 @@ export function assertOptions(schema: v.GenericSchema, options: unknown): void {
 
 export function assertKey(key: unknown): asserts key is string {
   // Half a surrogate pair has no UTF-8 form, so two such keys would become one.
-  if (
-    typeof key !== 'string' ||
-    key === '' ||
-    Buffer.byteLength(key) > MAX_KEY_BYTES ||
-    /\p{Cs}/u.test(key)
-  ) {
-    throw new TypeError(`A lock key must be well-formed text of 1 to ${MAX_KEY_BYTES} bytes`);
-  }
+  const isText = typeof key === 'string' && key !== '' && !/\p{Cs}/u.test(key);
+  if (isText && Buffer.byteLength(key) <= MAX_KEY_BYTES) return;
+  throw new TypeError(`A lock key must be well-formed text of 1 to ${MAX_KEY_BYTES} bytes`);
 }
 
 export function termsFor(policy: Policy, { signal, remark, context, urgent = false }: GroupedCall): Terms {
-  const { backend, leaseMs = 10_000, waitMs = 10_000, maxHoldMs = 15 * 60_000, maxQueue = 10_000 } = policy;
   const startedAtMs = nowMs();
   const remainingMs = context?.getRemainingTimeInMillis?.() ?? Number.POSITIVE_INFINITY;
+  const waitMs = Math.min(policy.waitMs ?? 10_000, remainingMs - Math.min(RESERVE_MS, remainingMs / 4));
   return {
-    backend,
-    leaseMs,
-    maxHoldMs,
-    maxQueue,
+    backend: policy.backend,
+    permits: policy.permits ?? (policy.mode === 'shared' ? MAX_INT32 : 1),
+    leaseMs: policy.leaseMs ?? 10_000,
+    minHoldMs: policy.minHoldMs ?? 0,
+    maxHoldMs: policy.maxHoldMs ?? 15 * 60_000,
+    maxQueue: policy.maxQueue ?? 10_000,
     signal,
     isUrgent: urgent,
     startedAtMs,
-    waitUntilMs: startedAtMs + Math.min(waitMs, remainingMs - Math.min(RESERVE_MS, remainingMs / 4)),
+    waitUntilMs: startedAtMs + waitMs,
     deadlineMs: startedAtMs + remainingMs,
     holder: {
       host: HOST,

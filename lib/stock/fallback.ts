@@ -1,5 +1,5 @@
 import { nowMs } from '../clock.ts';
-import { type LockBackend, type Standing, type Ticket, tryAcquire } from '../lock/index.ts';
+import { type LockBackend, type LockRequest, tryAcquire } from '../lock/index.ts';
 
 const PROBE_INTERVAL_MS = 1000;
 
@@ -36,43 +36,36 @@ export function withFallback(
     probeLocks(preferred).then(markUp, () => {});
   }
 
-  /** A ticket that ends as skipped or missing makes its waiter take another, which then comes from the fallback. */
-  function watched(ticket: Ticket): Ticket {
-    let hasJoined = false;
-    const ask = async (standing: Promise<Standing>): Promise<Standing> => {
-      try {
-        const found = await standing;
-        if (found.state !== 'refused' || !found.cause) return found;
-        markDown(found.cause);
-        hasJoined = false;
-        return { state: 'skipped' };
-      } catch (error) {
-        markDown(error);
-        ticket.leave([]).catch(() => {});
-        return { state: 'missing' };
-      }
-    };
+  /** A request that ends as withdrawn or missing is followed by another, which then comes from the fallback. */
+  function watched(request: LockRequest): LockRequest {
     return {
-      connect: () => ticket.connect()?.catch(markDown),
-      async join(leaseMs) {
-        hasJoined = !isDown;
-        return hasJoined ? ask(ticket.join(leaseMs)) : { state: 'skipped' };
+      id: request.id,
+      async enter(leaseMs) {
+        try {
+          const status = await request.enter(leaseMs);
+          if (status.state !== 'refused' || !status.cause) return status;
+          markDown(status.cause);
+          return { state: 'withdrawn' };
+        } catch (error) {
+          markDown(error);
+          request.leave().catch(() => {});
+          return { state: 'missing' };
+        }
       },
-      check: (leaseMs) => ask(ticket.check(leaseMs)),
-      wake: () => ticket.wake(),
-      renew: (leaseMs) => ticket.renew(leaseMs),
-      leave: (results) => ticket.leave(results),
-      close: () => ticket.close(),
-      reconnected: () => hasJoined && ticket.reconnected(),
+      wait: () => request.wait(),
+      renew: (leaseMs) => request.renew(leaseMs),
+      leave: (release) => request.leave(release),
+      close: () => request.close(),
+      wasInterrupted: () => request.wasInterrupted(),
     };
   }
 
   return {
     ...preferred,
-    ticket(request) {
-      if (!isDown) return watched(preferred.ticket(request));
+    request(options) {
+      if (!isDown) return watched(preferred.request(options));
       probeInBackground();
-      return fallback.ticket(request);
+      return fallback.request(options);
     },
   };
 }

@@ -14,7 +14,14 @@ import { headersOf, httpClient, KEYS, type Send } from '../client.ts';
 import { openContender } from '../contenders/index.ts';
 import { LOCKS, type Locking, redisFor } from '../contenders/locks.ts';
 import { drive, type Run } from '../driver.ts';
-import { COUNTER_KEY, LOCK_ALONE, WORKLOADS, type Workload, type WorkloadName } from './workloads.ts';
+import {
+  INSIDE_KEY,
+  isLockAlone,
+  LOCK_WORKLOADS,
+  WORKLOADS,
+  type Workload,
+  type WorkloadName,
+} from './workloads.ts';
 
 // A process that makes load. It gets a `Job`, says when it is ready, starts when told, and sends a `Result`.
 
@@ -32,7 +39,8 @@ export interface Job {
   port?: number;
 }
 
-export type Result = Run & { unitsSold: number };
+/** `tally` adds up what the operations returned: units sold, or for a lock alone, overlaps. */
+export type Result = Run & { tally: number };
 
 const logFd = openSync(devNull, 'w');
 const logOutput = new Writable({
@@ -72,12 +80,14 @@ async function lambdaInstance({ contender, env }: Job): Promise<Send> {
   };
 }
 
-function countUnderLock({ contender, env, directEnv }: Job): () => Promise<number> {
-  const [locking, redis] = [LOCKS[contender]?.(env) as Locking, redisFor(directEnv)];
+/** The operation returns 1 if it found more holders inside than there are permits. */
+function countOverlaps({ contender, env, directEnv }: Job, permits: number): () => Promise<number> {
+  const [locking, redis] = [LOCKS[contender]?.(env, permits) as Locking, redisFor(directEnv)];
   return () =>
     locking(['key'], async () => {
-      await redis.set(COUNTER_KEY, Number(await redis.get(COUNTER_KEY)) + 1);
-      return 1;
+      const inside = await redis.incr(INSIDE_KEY);
+      await redis.decr(INSIDE_KEY);
+      return Number(inside > permits);
     });
 }
 
@@ -85,19 +95,19 @@ const job: Job = JSON.parse(process.argv[2] ?? '');
 const host = job.port === undefined ? undefined : httpClient(job.port, 150_000);
 
 async function operationOf(client: number): Promise<() => Promise<number>> {
-  if (job.workload === LOCK_ALONE) return countUnderLock(job);
+  if (isLockAlone(job.workload)) return countOverlaps(job, LOCK_WORKLOADS[job.workload]);
   const workload: Workload = WORKLOADS[job.workload];
   const send = host?.send ?? (await lambdaInstance(job));
   return () => workload.operate(send, client);
 }
 
-let unitsSold = 0;
+let tally = 0;
 const clients: (() => Promise<void>)[] = [];
 for (const client of job.clients) {
   const operation = await operationOf(client);
   const operate = async (): Promise<void> => {
     const units = await operation();
-    unitsSold += units;
+    tally += units;
   };
   // One at a time, so that connecting is not part of the race.
   await operate();
@@ -106,4 +116,4 @@ for (const client of job.clients) {
 process.send?.('ready');
 await once(process, 'message');
 const run = await drive({ clients, seconds: job.seconds, warmUpSeconds: job.warmUp });
-process.send?.({ ...run, unitsSold } satisfies Result, () => process.exit());
+process.send?.({ ...run, tally } satisfies Result, () => process.exit());

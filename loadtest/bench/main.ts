@@ -3,13 +3,13 @@ import { Command, InvalidArgumentError, Option } from 'commander';
 import { EXIT_FAILED, flag, runProgram } from '../../lib/cli/terminal.ts';
 import { numberSetting } from '../../lib/service/settings.ts';
 import { CONTENDERS } from '../contenders/index.ts';
-import { LOCKS } from '../contenders/locks.ts';
+import { LOCKS, MUTEXES } from '../contenders/locks.ts';
 import { bulk } from './bulk.ts';
 import { chart, type Series } from './chart.ts';
 import { coldStart } from './cold-start.ts';
 import { type Conditions, INTERFACES, type Measurement, measure, NOTHING } from './measure.ts';
 import { soak } from './soak.ts';
-import { LOCK_ALONE, WORKLOADS, type WorkloadName } from './workloads.ts';
+import { LOCK_WORKLOADS, WORKLOADS, type WorkloadName } from './workloads.ts';
 
 interface Options extends Omit<Conditions, 'workload'> {
   workload?: WorkloadName;
@@ -32,7 +32,8 @@ const OURS = Object.keys(CONTENDERS).filter((name) => !CONTENDERS[name]?.submit)
 
 function contendersFor({ workload, via }: Conditions, only?: string[]): string[] {
   let able = COMPARED.includes(workload) ? Object.keys(CONTENDERS) : OURS;
-  if (workload === LOCK_ALONE) able = Object.keys(LOCKS);
+  if (workload === 'lock') able = Object.keys(LOCKS);
+  if (workload === 'semaphore') able = Object.keys(LOCKS).filter((name) => !MUTEXES.includes(name));
   if (via === 'offline') able = workload === 'hot' ? [...OURS, NOTHING] : OURS;
   const unable = only?.find((name) => !able.includes(name));
   if (unable) program.error(`${unable} cannot run ${workload} via ${via}; choose from ${able.join(', ')}`);
@@ -87,7 +88,8 @@ async function bench(options: Options): Promise<void> {
     if (options.json) console.log(JSON.stringify(measurements, null, 2));
   }
   if (workloads === COMPARED && !options.only && options.via === 'lambda') {
-    await compare({ ...options, workload: LOCK_ALONE, instances: LOCK_CLIENTS }, options);
+    for (const workload of ['lock', 'semaphore'] as const)
+      await compare({ ...options, workload, instances: LOCK_CLIENTS }, options);
   }
 }
 
@@ -105,8 +107,8 @@ const program: Command = new Command('npm run bench --')
   .addOption(
     new Option(
       '--workload <name>',
-      `without it: hot, cart, spread, and lock with ${LOCK_CLIENTS} clients; for --json, hot`,
-    ).choices([...Object.keys(WORKLOADS), LOCK_ALONE]),
+      `without it: hot, cart, spread, and lock and semaphore with ${LOCK_CLIENTS} clients; for --json, hot`,
+    ).choices(Object.keys({ ...WORKLOADS, ...LOCK_WORKLOADS })),
   )
   .option('--instances <count>', 'instances, or HTTP clients of one host', flag(numberSetting(1, 2560)), 256)
   .option('--delay-ms <ms>', 'added to each database round trip', flag(numberSetting(0, 100)), 1)

@@ -6,13 +6,13 @@ import { createConnection } from 'mysql2/promise';
 import type { Env } from '../../lib/service/settings.ts';
 import { discrepancies, stockUp } from '../books.ts';
 import { CONTENDERS } from '../contenders/index.ts';
-import { redisFor, SPIN_LOCK_TABLE } from '../contenders/locks.ts';
+import { SPIN_LOCK_TABLE } from '../contenders/locks.ts';
 import { SELL_PROCEDURE } from '../contenders/sql.ts';
 import { type Timing, timingOf } from '../driver.ts';
 import { Lab } from '../lab.ts';
 import { NetworkLink } from '../proxy.ts';
 import type { Job, Result } from './clients.ts';
-import { COUNTER_KEY, inventoriesOf, LOCK_ALONE, WORKLOADS, type WorkloadName } from './workloads.ts';
+import { inventoriesOf, isLockAlone, WORKLOADS, type WorkloadName } from './workloads.ts';
 
 export const INTERFACES = ['lambda', 'serve', 'offline'] as const;
 /** A function under serverless-offline that only returns 201. */
@@ -45,7 +45,7 @@ export function measure(contender: string, conditions: Conditions): Promise<Meas
         await lab.redis({ args: settings?.STOCKLOCK_STORE ? [] : ['--appendonly', 'no'] })
       ).url,
     };
-    const workload = conditions.workload === LOCK_ALONE ? { items: [] } : WORKLOADS[conditions.workload];
+    const workload = isLockAlone(conditions.workload) ? { items: [] } : WORKLOADS[conditions.workload];
     const service = await lab.service({ ...direct, ...settings });
     for (const inventory of inventoriesOf(workload)) await stockUp(service, inventory, workload.items);
     await createPeerObjects(direct.STOCKLOCK_MYSQL_URL);
@@ -58,14 +58,10 @@ export function measure(contender: string, conditions: Conditions): Promise<Meas
       conditions.instances,
     );
     const timing = timingOf(results);
-    const unitsSold = results.reduce((sum, result) => sum + result.unitsSold, 0);
+    const tally = results.reduce((sum, result) => sum + result.tally, 0);
     if (contender === NOTHING) return { contender, ...timing, exact: null };
-    if (conditions.workload === LOCK_ALONE) {
-      const redis = redisFor(direct);
-      const counted = await redis.get(COUNTER_KEY).finally(() => redis.disconnect());
-      return { contender, ...timing, exact: Number(counted) === unitsSold };
-    }
-    const problems = await discrepancies(service, inventoriesOf(workload), unitsSold);
+    if (isLockAlone(conditions.workload)) return { contender, ...timing, exact: tally === 0 };
+    const problems = await discrepancies(service, inventoriesOf(workload), tally);
     for (const problem of problems.slice(0, 5)) console.error(`${contender}: ${problem}`);
     return { contender, ...timing, exact: problems.length === 0 };
   });

@@ -82,11 +82,14 @@ export const WORKLOADS = {
   },
 } satisfies Record<string, Workload>;
 
-/** Hand-offs alone: one key, around an undelayed GET and SET whose count shows whether holders overlapped. */
-export const LOCK_ALONE = 'lock';
-export const COUNTER_KEY = 'counter';
+/** Hand-offs alone, by their permits: one key, around an undelayed INCR and DECR that count who is inside. */
+export const LOCK_WORKLOADS = { lock: 1, semaphore: 5 };
+export const INSIDE_KEY = 'inside';
 
-export type WorkloadName = keyof typeof WORKLOADS | typeof LOCK_ALONE;
+export type WorkloadName = keyof typeof WORKLOADS | keyof typeof LOCK_WORKLOADS;
+
+export const isLockAlone = (name: WorkloadName): name is keyof typeof LOCK_WORKLOADS =>
+  name in LOCK_WORKLOADS;
 
 export const inventoriesOf = (workload: Omit<Workload, 'operate'>): string[] =>
   workload.inventories ?? [DEFAULT_INVENTORY];

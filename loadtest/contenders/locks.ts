@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Redlock } from '@sesamecare-oss/redlock';
 import { Redis } from 'ioredis';
-import { Mutex } from 'redis-semaphore';
+import { Mutex, Semaphore } from 'redis-semaphore';
 import { type LockBackend, withLock } from '../../lib/lock/index.ts';
 import { mysqlLocks } from '../../lib/lock/mysql/index.ts';
 import { redisLocks } from '../../lib/lock/redis/index.ts';
@@ -52,12 +52,14 @@ function spinLock(env: Env): Locking {
   });
 }
 
-function redisSemaphore(env: Env, retryInterval: number): Locking {
+function redisSemaphore(env: Env, retryInterval: number, permits = 1): Locking {
   const redis = redisFor(env);
   return oneByOne(async (name) => {
-    const mutex = new Mutex(redis, name, { lockTimeout: LEASE_MS, acquireTimeout: WAIT_MS, retryInterval });
-    await mutex.acquire();
-    return () => mutex.release();
+    const options = { lockTimeout: LEASE_MS, acquireTimeout: WAIT_MS, retryInterval };
+    const lock =
+      permits === 1 ? new Mutex(redis, name, options) : new Semaphore(redis, name, permits, options);
+    await lock.acquire();
+    return () => lock.release();
   });
 }
 
@@ -71,15 +73,18 @@ function redlock(env: Env): Locking {
 }
 
 const ungrouped =
-  (backend: LockBackend): Locking =>
+  (backend: LockBackend, permits?: number): Locking =>
   (key, work) =>
-    withLock({ backend, key, leaseMs: LEASE_MS, waitMs: WAIT_MS }, work);
+    withLock({ backend, key, permits, leaseMs: LEASE_MS, waitMs: WAIT_MS }, work);
 
-export const LOCKS: Record<string, (env: Env) => Locking> = {
-  'ungrouped-redis': (env) => ungrouped(redisLocks(redisFor(env))),
-  'ungrouped-mysql': (env) => ungrouped(mysqlLocks(poolFor(env))),
+export const LOCKS: Record<string, (env: Env, permits?: number) => Locking> = {
+  'ungrouped-redis': (env, permits) => ungrouped(redisLocks(redisFor(env)), permits),
+  'ungrouped-mysql': (env, permits) => ungrouped(mysqlLocks(poolFor(env)), permits),
   'spin-lock': spinLock,
-  'redis-semaphore': (env) => redisSemaphore(env, POLL_MS),
-  'redis-semaphore-50ms': (env) => redisSemaphore(env, SPIN_MS),
+  'redis-semaphore': (env, permits) => redisSemaphore(env, POLL_MS, permits),
+  'redis-semaphore-50ms': (env, permits) => redisSemaphore(env, SPIN_MS, permits),
   redlock,
 };
+
+/** These have no permits. */
+export const MUTEXES = ['spin-lock', 'redlock'];

@@ -228,8 +228,13 @@ test('the steps after `serverless deploy` migrate and check health, and fail on 
 
 test('the reaper function removes an expired lock and says so', async () => {
   const backend = open(redis.url);
-  const dead = backend.ticket({ key: 'dead', keepMs: 1, maxQueue: 0, holder: { host: 'gone', pid: 0 } });
-  await dead.connect();
-  await dead.join(1);
+  const dead = backend.request({
+    key: 'dead',
+    permits: 1,
+    keepMs: 1,
+    maxQueue: 0,
+    holder: { host: 'gone', pid: 0 },
+  });
+  await dead.enter(1);
   assert.equal((await invoke('reap', {})).result.locks, 1);
 });

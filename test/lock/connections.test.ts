@@ -140,19 +140,19 @@ test('a job that a restarted Redis brings back is not run, since its caller may 
 test("an offer that comes after a waiter's periodic check still wakes it", async () => {
   const [backend, key] = [open(redis.url), unique()];
   const lease = await acquire({ backend, key });
-  const [ticket, witness] = [key, `${key} too`].map((name) =>
-    backend.ticket({ key: name, keepMs: 60_000, maxQueue: 9, holder: {} }),
+  const [request, witness] = [key, `${key} too`].map((name) =>
+    backend.request({ permits: 1, key: name, keepMs: 60_000, maxQueue: 9, holder: {} }),
   );
   const other = await acquire({ backend, key: `${key} too` });
-  for (const each of [ticket, witness]) await each.join(1000);
+  for (const each of [request, witness]) await each.enter(1000);
   // The first wake-up says that the subscription is up. The second is left waiting, as when its timer fires.
-  await Promise.all([ticket.wake(), witness.wake()]);
-  ticket.wake();
-  await ticket.check(1000);
+  await Promise.all([request.wait(), witness.wait()]);
+  request.wait();
+  await request.enter(1000);
   await lease.release();
   await other.release();
-  await witness.wake();
-  assert.equal((await Promise.race([ticket.wake(), sleep(100)]))?.state, 'offered');
+  await witness.wait();
+  assert.equal((await Promise.race([request.wait(), sleep(100)]))?.state, 'granted');
 });
 
 test('a client or a connection of the wrong kind is named at once', async (t) => {
@@ -181,10 +181,9 @@ test("killing the holder's MySQL session gives the lease to nobody else", async 
   const key = unique();
   const other = open(mysql.url);
   await withLock({ backend: open(mysql.url), key }, async () => {
-    const [[{ id }]] = await sql.query(
-      'SELECT IS_USED_LOCK(CONVERT(owner USING ascii)) AS id FROM stocklock_locks WHERE name = ?',
-      [key],
-    );
+    const [[{ id }]] = await sql.query('SELECT IS_USED_LOCK(id) AS id FROM stocklock_leases WHERE name = ?', [
+      key,
+    ]);
     await sql.query(`KILL ${id}`);
     await assert.rejects(acquire({ backend: other, key, waitMs: 500 }), LockBusyError);
   });
@@ -206,14 +205,14 @@ test('two reapers during takeovers and renewals delete no live lock, and no dead
       for (let round = 0; round < 12; round++) {
         const key = `reaped ${(worker + round) % 3}`;
         for (const abandoned of [key, unique()]) {
-          const dead = backend.ticket({
+          const dead = backend.request({
+            permits: 1,
             key: abandoned,
             keepMs: 1,
             maxQueue: 0,
             holder: { host: 'gone', pid: 0 },
           });
-          await dead.connect();
-          await dead.join(3).finally(() => dead.close());
+          await dead.enter(3).finally(() => dead.close());
         }
         await withLock({ backend, key, leaseMs: 1200, waitMs: 30_000 }, async () => {
           assert.ok(!inside.has(key));

@@ -167,7 +167,7 @@ for (const [name, { url }] of Object.entries(SERVERS)) {
       );
     });
 
-    test('jobs of one process that share a ticket keep their own signals', async () => {
+    test('jobs of one process that share a request keep their own signals', async () => {
       const key = unique();
       const seen = [];
       const submit = grouped({ backend: open(url) }, (jobs) => jobs.map((job) => seen.push(job) && job));

@@ -56,7 +56,7 @@ for (const strategy of ['redis-lock', 'mysql-lock', 'pessimistic']) {
         'SELECT routine_name AS name FROM information_schema.routines WHERE routine_schema = DATABASE()',
       );
       for (const { name } of routines) await admin.query(`DROP PROCEDURE ${name}`);
-      await admin.query('DROP TABLE stocklock_locks, stocklock_waiters, stocklock_results');
+      await admin.query('DROP TABLE stocklock_locks, stocklock_leases, stocklock_waiters, stocklock_results');
       await assertDown(instance, shop, 'mysql', 'schema-behind', /migrate/);
       await cli('migrate', instance.env);
       await assertBack(instance, shop);

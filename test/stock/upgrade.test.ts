@@ -2,7 +2,7 @@ import assert from 'node:assert/strict';
 import { createHash } from 'node:crypto';
 import { readFileSync } from 'node:fs';
 import { describe, test } from 'node:test';
-import { lockSchema } from '../../lib/lock/mysql/schema.ts';
+import * as lockSchema from '../../lib/lock/mysql/migrations.ts';
 import { stockSchema } from '../../lib/stock/stores/mysql/schema.ts';
 import { cli, host, lines, verdict } from '../support/http.ts';
 import { redisClient, sql } from '../support/world.ts';

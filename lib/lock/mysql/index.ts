@@ -1,11 +1,13 @@
 import { randomBytes } from 'node:crypto';
-import { isCurrent, migrate } from '../../db/migrations.ts';
-import { type Mysql2Pool, NOW_MS, poolLike } from '../../db/mysql.ts';
-import { describeHolder, type LockBackend } from '../backend.ts';
-import { Connections } from './connections.ts';
-import { URGENT } from './fragments.ts';
-import { lockSchema } from './schema.ts';
-import { MysqlTicket } from './ticket.ts';
+import { isCurrent, migrate, type Schema } from '../../db/migrations.ts';
+import { literal, type Mysql2Pool, NOW_MS, poolLike } from '../../db/mysql.ts';
+import type { ListedHolder, LockBackend } from '../backend.ts';
+import { describeHolder, listed } from '../replies.ts';
+import { ENTER, TAKE_TURN } from './enter.ts';
+import { FORCE_RELEASE, LEAVE, REAP, RENEW } from './leave.ts';
+import { migrations } from './migrations.ts';
+import { MysqlRequest } from './request.ts';
+import { Sessions } from './sessions.ts';
 
 export type { Mysql2Pool };
 
@@ -16,54 +18,61 @@ export interface MysqlLockBackend extends LockBackend {
   isMigrated(): Promise<boolean>;
 }
 
-type StatusRow = [key: string, holder: string | null, fence: number, expiresAtMs: number, waiters: number];
+const schema: Schema = {
+  component: 'lock',
+  migrations,
+  procedures: [TAKE_TURN, ENTER, RENEW, LEAVE, FORCE_RELEASE, REAP],
+  disposableTables: ['stocklock_locks', 'stocklock_leases', 'stocklock_waiters', 'stocklock_results'],
+};
 
+/** A row for each lease, and one without a holder for each queue. */
 const LIST = `
-  SELECT name, MAX(holder), MAX(fence), MAX(expires_at_ms), SUM(is_waiter) FROM (
-    SELECT name, holder, fence, expires_at_ms, 0 AS is_waiter FROM stocklock_locks
-      WHERE owner IS NOT NULL AND expires_at_ms > ${NOW_MS}
-    UNION ALL
-    SELECT name, NULL, NULL, NULL, 1 FROM stocklock_waiters WHERE is_taken = FALSE AND keep_until_ms > ${NOW_MS}
-  ) AS in_use GROUP BY name ORDER BY name`;
+  SELECT name, holder, fence, expires_at_ms FROM stocklock_leases WHERE expires_at_ms > ${NOW_MS}
+  UNION ALL
+  SELECT name, NULL, COUNT(*), 0 FROM stocklock_waiters WHERE taken_by = '' AND keep_until_ms > ${NOW_MS} GROUP BY name`;
 
 /**
- * Locks in MySQL. It opens up to twelve connections with your pool's settings but outside its limit, so
- * that waiting and renewing never compete with your own queries.
+ * Locks in MySQL. It opens up to nine connections with your pool's driver and settings but outside its limit,
+ * so that waiting and renewing never compete with your own queries.
  */
 export function mysqlLocks(pool: Mysql2Pool): MysqlLockBackend {
-  const connections = new Connections(poolLike(pool));
+  const sessions = new Sessions(poolLike(pool));
   const client = randomBytes(10).toString('hex');
-  let lastTicket = 0;
+  let lastRequest = 0;
 
-  async function run<Result>(sql: string): Promise<Result> {
-    const { lane, giveBack } = connections.borrow('', { wantsOwn: false });
-    return lane.run<Result>(sql).finally(giveBack);
+  /** On a spare session, so that it holds up no lease. */
+  async function run<Row>(sql: string): Promise<Row[]> {
+    const session = sessions.borrow(true);
+    try {
+      return await (await sessions.opened(session)).send<Row>({ key: '', sql: () => sql });
+    } finally {
+      sessions.giveBack(session);
+    }
   }
 
   return {
     // Padded, so that a client's new rows are neighbours in the index.
-    ticket: (request) =>
-      new MysqlTicket(
-        connections,
-        `${client}:${String(++lastTicket).padStart(9, '0')}${request.isUrgent ? URGENT : ''}`,
-        request,
-      ),
+    request: (options) =>
+      new MysqlRequest(sessions, `${client}:${String(++lastRequest).padStart(9, '0')}`, options),
+    forceRelease: async (key) => Number(await run(`CALL ${FORCE_RELEASE.name}(${literal(key)})`)) > 0,
     async list(keys) {
-      const rows = (await run<StatusRow[]>(LIST)).filter(([key]) => keys?.includes(key) ?? true);
-      return rows.map(([key, holder, fence, expiresAtMs, queueLength]) => ({
-        key,
-        holder: holder === null ? null : describeHolder(JSON.parse(holder), fence, expiresAtMs),
-        queueLength,
-      }));
+      const locks = new Map<string, { holders: ListedHolder[]; queueLength: number }>();
+      for (const [key, holder, number, expiresAtMs] of await run<[string, string | null, number, number]>(
+        LIST,
+      )) {
+        const lock = locks.get(key) ?? { holders: [], queueLength: 0 };
+        if (holder) lock.holders.push(describeHolder(JSON.parse(holder), number, expiresAtMs));
+        else lock.queueLength = number;
+        if (keys?.includes(key) ?? true) locks.set(key, lock);
+      }
+      return [...locks].flatMap(([key, { holders, queueLength }]) => listed(key, holders, queueLength));
     },
     async reap(limit = 1000) {
-      const [[[locks, waiters]]] = await run<[[[number, number]]]>(
-        `CALL stocklock_lock_reap_v1(${Number(limit)})`,
-      );
+      const [[locks, waiters]] = (await run(`CALL ${REAP.name}(${Number(limit)}, 0)`)) as [[number, number]];
       return { locks, waiters };
     },
-    migrate: () => migrate(pool, lockSchema),
-    isMigrated: () => isCurrent(run, lockSchema),
-    close: () => connections.close(),
+    migrate: () => migrate(pool, schema),
+    isMigrated: () => isCurrent((sql) => run(sql) as never, schema),
+    close: () => sessions.close(),
   };
 }

@@ -30,7 +30,40 @@ const CREATE_TABLES = [
   ) ENGINE = InnoDB`,
 ];
 
-// Positions below this are for urgent waiters.
-const RESERVE_URGENT_POSITIONS = ['ALTER TABLE stocklock_waiters AUTO_INCREMENT = 4611686018427387904'];
+const ALLOW_SEVERAL_HOLDERS = [
+  // Release 0.1.0 would not see the new leases. Without its procedures it takes no lock.
+  'DROP PROCEDURE IF EXISTS stocklock_lock_enter_v1',
+  'DROP PROCEDURE IF EXISTS stocklock_lock_follow_v1',
+  'DROP PROCEDURE IF EXISTS stocklock_lock_renew_v1',
+  'DROP PROCEDURE IF EXISTS stocklock_lock_release_v1',
+  'DROP PROCEDURE IF EXISTS stocklock_lock_withdraw_v1',
+  'DROP PROCEDURE IF EXISTS stocklock_lock_reap_v1',
+  'DROP PROCEDURE IF EXISTS stocklock_lock_sweep_v1',
+  `CREATE TABLE IF NOT EXISTS stocklock_leases (
+    name VARBINARY(1024) NOT NULL,
+    id VARBINARY(64) NOT NULL,
+    permits INT NOT NULL,
+    fence BIGINT NOT NULL,
+    expires_at_ms BIGINT NOT NULL,
+    holder BLOB NOT NULL COMMENT 'JSON: host, pid, function, request, remark',
+    PRIMARY KEY (name, id)
+  ) ENGINE = InnoDB`,
+  `INSERT IGNORE INTO stocklock_leases
+    SELECT name, owner, 1, fence, expires_at_ms, holder FROM stocklock_locks WHERE owner IS NOT NULL`,
+  `ALTER TABLE stocklock_locks
+    DROP owner, DROP holder,
+    CHANGE expires_at_ms used_at_ms BIGINT NOT NULL DEFAULT 0,
+    ADD claim_by_ms BIGINT NULL COMMENT 'when the first waiter is skipped, if there is room for it',
+    ADD note_group VARBINARY(64) NULL,
+    ADD note BLOB NULL`,
+  'DELETE FROM stocklock_waiters WHERE joined_at_ms > 0',
+  `ALTER TABLE stocklock_waiters
+    DROP joined_at_ms,
+    CHANGE ticket id VARBINARY(64) NOT NULL,
+    CHANGE is_taken taken_by VARBINARY(64) NOT NULL DEFAULT '' COMMENT 'the holder that has its job',
+    ADD permits INT NOT NULL,
+    COMMENT 'Positions below 2^62 are for urgent waiters', AUTO_INCREMENT = 4611686018427387904`,
+  'ALTER TABLE stocklock_results CHANGE ticket id VARBINARY(64) NOT NULL',
+];
 
-export const migrations: string[][] = [CREATE_TABLES, RESERVE_URGENT_POSITIONS];
+export const migrations: string[][] = [CREATE_TABLES, ALLOW_SEVERAL_HOLDERS];

@@ -1,68 +1,103 @@
 import type { EventEmitter } from 'node:events';
-import { connected, type IoredisClient, ioredisClient, taggedNames } from '../../db/redis.ts';
-import { describeHolder, type LockBackend, type LockStatus } from '../backend.ts';
-import { Inbox } from './inbox.ts';
-import * as scripts from './scripts.ts';
-import { KEY_PREFIX, keysOf, type Link, RedisTicket } from './ticket.ts';
+import { within } from '../../clock.ts';
+import {
+  connected,
+  hashTag,
+  type IoredisClient,
+  ioredisClient,
+  REPLY_TIMEOUT_MS,
+  taggedNames,
+} from '../../db/redis.ts';
+import type { LockBackend, LockStatus } from '../backend.ts';
+import { describeHolder, listed } from '../replies.ts';
+import { RedisRequest, type Server } from './request.ts';
+import { CHANNEL_PREFIX, KEY_PREFIX, KEY_SUFFIXES, script } from './script.ts';
+import { NO_CHANNELS, Subscriber } from './subscriber.ts';
 
 export type { IoredisClient };
+
+export interface RedisLockBackend extends LockBackend {
+  /** Rejects if the Redis user may not publish wake-ups, without which the lock is several times slower. */
+  checkChannels(): Promise<void>;
+}
 
 const LOCKS_AT_ONCE = 200;
 
 /** Locks in Redis, on your ioredis client. The first wait opens one more connection, for wake-ups. */
-export function redisLocks(client: IoredisClient): LockBackend {
+export function redisLocks(client: IoredisClient): RedisLockBackend {
   const redis = ioredisClient(client);
-  const link: Link = { redis, inbox: new Inbox(redis), disconnections: 0 };
-  let lastTicket = 0;
+  const subscriber = new Subscriber(redis);
+  const publish = (channel: string, message: string): Promise<number> =>
+    within(REPLY_TIMEOUT_MS, redis.publish(channel, message));
+
+  const call: Server['call'] = async (key, args) => {
+    const stem = KEY_PREFIX + hashTag(key);
+    const [reply, undelivered] = await script.run(
+      redis,
+      KEY_SUFFIXES.map((suffix) => stem + suffix),
+      args,
+    );
+    if (undelivered.length > 0) {
+      await Promise.allSettled(
+        undelivered.map((text, index) => index % 2 && publish(undelivered[index - 1] as string, text)),
+      );
+    }
+    return reply.split('\n');
+  };
+  const server: Server = { redis, subscriber, disconnections: 0, call };
+  let lastRequest = 0;
 
   const events: EventEmitter = redis;
   const onDisconnect = (): void => {
-    link.disconnections++;
-    link.inbox.close();
+    server.disconnections++;
+    subscriber.close();
   };
   events.on('close', onDisconnect).on('-node', onDisconnect);
 
-  async function* onEveryLock<Reply>(
-    run: (key: string) => Promise<Reply>,
-    among?: string[],
-  ): AsyncGenerator<Reply[]> {
+  async function* callOnEach(name: string, among?: string[]): AsyncGenerator<[key: string, reply: string[]]> {
     await connected(redis);
     const keys = among?.slice() ?? (await taggedNames(redis, KEY_PREFIX, ''));
-    while (keys.length > 0) yield Promise.all(keys.splice(0, LOCKS_AT_ONCE).map(run));
-  }
-
-  async function inspect(key: string): Promise<LockStatus> {
-    const [holder, fence, expiresAtMs, queueLength] = await scripts.inspect.run(redis, keysOf(key), []);
-    return {
-      key,
-      holder: holder ? describeHolder(JSON.parse(holder), Number(fence), Number(expiresAtMs)) : null,
-      queueLength: Number(queueLength),
-    };
+    while (keys.length > 0) {
+      const some = keys.splice(0, LOCKS_AT_ONCE);
+      yield* await Promise.all(
+        some.map(async (key): Promise<[string, string[]]> => [key, await call(key, [name])]),
+      );
+    }
   }
 
   return {
-    ticket: (request) => new RedisTicket(link, `${link.inbox.client}:${++lastTicket}`, request),
+    request: (options) => new RedisRequest(server, `${subscriber.client}:${++lastRequest}`, options),
+    async forceRelease(key) {
+      await connected(redis);
+      return Number(await call(key, ['forceRelease'])) > 0;
+    },
     async list(keys) {
       const inUse: LockStatus[] = [];
-      for await (const statuses of onEveryLock(inspect, keys)) {
-        inUse.push(...statuses.filter(({ holder, queueLength }) => holder || queueLength > 0));
+      for await (const [key, [queueLength, ...holders]] of callOnEach('inspect', keys)) {
+        const described = holders.map((json) =>
+          describeHolder(...(JSON.parse(json) as Parameters<typeof describeHolder>)),
+        );
+        inUse.push(...listed(key, described, Number(queueLength)));
       }
       return inUse;
     },
     async reap(limit = 1000) {
       const reaped = { locks: 0, waiters: 0 };
-      for await (const counts of onEveryLock((key) => scripts.reap.run(redis, keysOf(key), []))) {
-        for (const [locks, waiters] of counts) {
-          reaped.locks += Number(locks);
-          reaped.waiters += Number(waiters);
-        }
+      for await (const [, [locks, waiters]] of callOnEach('reap')) {
+        reaped.locks += Number(locks);
+        reaped.waiters += Number(waiters);
         if (Math.max(reaped.locks, reaped.waiters) >= limit) break;
       }
       return reaped;
     },
+    async checkChannels() {
+      await publish(CHANNEL_PREFIX + subscriber.client, '').catch((cause: Error) => {
+        throw cause.message.startsWith('NOPERM') ? new Error(NO_CHANNELS, { cause }) : cause;
+      });
+    },
     close() {
       events.off('close', onDisconnect).off('-node', onDisconnect);
-      link.inbox.close();
+      subscriber.close();
     },
   };
 }

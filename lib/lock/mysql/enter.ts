@@ -1,0 +1,168 @@
+import type { Procedure } from '../../db/migrations.ts';
+import { NOW_MICROS, NOW_MS } from '../../db/mysql.ts';
+import { CLAIM_WINDOW_MS, GROUP_BYTES, RESULT_TTL_MS } from '../backend.ts';
+
+// The tables decide who holds a lock. GET_LOCK only wakes waiters: a request holds a user lock named after its
+// id, and the one behind it blocks on that. A crowd is so woken one by one, and a frozen session delays only the
+// waiter behind it. Reads are SELECT ... INTO, because a subquery in an IF or a SET would lock its rows.
+
+/** Under the lock's row: grants a lease if it is `p_id`'s turn, and skips first waiters that missed theirs. */
+export const TAKE_TURN: Procedure = {
+  name: 'stocklock_lock_take_turn_v2',
+  parameters: `p_name VARBINARY(1024), p_id VARBINARY(64), p_permits INT, p_lease_ms BIGINT, p_holder BLOB,
+    p_group VARBINARY(64), p_is_queued BOOLEAN, p_now BIGINT, OUT p_fence BIGINT, OUT p_note BLOB`,
+  body: `turn: BEGIN
+    DECLARE v_first VARBINARY(64);
+    DECLARE v_permits, v_fence, v_claim_by, v_last_taken BIGINT;
+    DECLARE v_has_room BOOLEAN;
+
+    INSERT INTO stocklock_locks (name) VALUES (p_name) ON DUPLICATE KEY UPDATE fence = fence;
+    DELETE FROM stocklock_leases WHERE name = p_name AND expires_at_ms <= p_now;
+    SELECT GREATEST(fence + 1, ${NOW_MICROS}), claim_by_ms, IF(note_group = p_group, note, NULL)
+      INTO v_fence, v_claim_by, p_note FROM stocklock_locks WHERE name = p_name;
+
+    skipping: LOOP
+      SET v_first = NULL, v_permits = p_permits;
+      SELECT id, permits INTO v_first, v_permits FROM stocklock_waiters FORCE INDEX (queue)
+        WHERE name = p_name AND taken_by = '' AND keep_until_ms > p_now ORDER BY position LIMIT 1;
+      SELECT COUNT(*) < LEAST(IFNULL(MIN(permits), v_permits), v_permits) INTO v_has_room
+        FROM stocklock_leases WHERE name = p_name;
+      IF NOT v_has_room OR v_first IS NULL AND p_is_queued THEN LEAVE turn; END IF;
+      IF v_first IS NULL OR v_first = p_id THEN LEAVE skipping; END IF;
+      IF v_claim_by IS NULL THEN
+        UPDATE stocklock_locks SET claim_by_ms = p_now + ${CLAIM_WINDOW_MS} WHERE name = p_name;
+      END IF;
+      IF v_claim_by IS NULL OR v_claim_by > p_now THEN LEAVE turn; END IF;
+
+      -- A process that missed one turn would miss the next, so all of its waiters go at once.
+      INSERT IGNORE INTO stocklock_results SELECT id, NULL, p_now + ${RESULT_TTL_MS} FROM stocklock_waiters
+        WHERE name = p_name AND taken_by = '' AND id LIKE CONCAT(SUBSTRING_INDEX(v_first, ':', 1), ':%');
+      DELETE waiter FROM stocklock_waiters AS waiter JOIN stocklock_results USING (id) WHERE name = p_name;
+      SET v_claim_by = NULL;
+    END LOOP;
+
+    IF p_is_queued THEN DELETE FROM stocklock_waiters WHERE id = p_id; END IF;
+    UPDATE stocklock_locks SET fence = v_fence, used_at_ms = p_now, claim_by_ms = NULL, note = NULL WHERE name = p_name;
+    INSERT INTO stocklock_leases VALUES (p_name, p_id, p_permits, v_fence, p_now + p_lease_ms, p_holder);
+    SET p_fence = v_fence;
+
+    IF p_is_queued AND p_group IS NOT NULL THEN
+      SELECT MAX(position) INTO v_last_taken FROM (
+        SELECT position, SUM(LENGTH(job)) OVER (ORDER BY position) - LENGTH(job) AS bytes_before
+        FROM stocklock_waiters FORCE INDEX (queue)
+        WHERE name = p_name AND taken_by = '' AND keep_until_ms > p_now AND job_group = p_group
+      ) AS jobs WHERE bytes_before < ${GROUP_BYTES};
+      UPDATE stocklock_waiters FORCE INDEX (queue) SET taken_by = p_id
+        WHERE name = p_name AND taken_by = '' AND keep_until_ms > p_now AND job_group = p_group
+          AND position <= v_last_taken;
+    END IF;
+  END`,
+};
+
+/**
+ * Joins, or with a null `p_keep_ms` checks. A waiter's status names the request to block on, if there is one.
+ * A call that has blocked never takes a lease, because its caller may be gone by then.
+ */
+export const ENTER: Procedure = {
+  name: 'stocklock_lock_enter_v2',
+  parameters: `p_name VARBINARY(1024), p_id VARBINARY(64), p_permits INT, p_lease_ms BIGINT, p_holder BLOB,
+    p_group VARBINARY(64), p_keep_ms BIGINT, p_max_queue INT, p_is_urgent BOOLEAN, p_job LONGBLOB,
+    p_is_new BOOLEAN, p_is_alone BOOLEAN, p_block_seconds INT`,
+  body: `BEGIN
+    DECLARE v_now BIGINT DEFAULT ${NOW_MS};
+    DECLARE v_check_at BIGINT DEFAULT v_now + 1000;
+    DECLARE v_position, v_fence BIGINT;
+    DECLARE v_ahead, v_holder, v_taken_by VARBINARY(64);
+    DECLARE v_is_full BOOLEAN;
+    DECLARE v_status, v_note LONGBLOB;
+
+    IF p_is_alone THEN START TRANSACTION; END IF;
+    deciding: BEGIN
+      IF NOT p_is_new THEN
+        SELECT position, taken_by INTO v_position, v_taken_by FROM stocklock_waiters WHERE id = p_id;
+        IF v_taken_by <> '' THEN
+          SELECT id, expires_at_ms INTO v_ahead, v_check_at FROM stocklock_leases
+            WHERE name = p_name AND id = v_taken_by AND expires_at_ms > v_now;
+          IF v_ahead IS NOT NULL THEN LEAVE deciding; END IF;
+          DELETE FROM stocklock_waiters WHERE id = p_id;
+          SET v_position = NULL;
+        END IF;
+        IF v_position IS NULL THEN
+          SELECT IFNULL(CONCAT('served\\n', result), 'withdrawn') INTO v_status FROM stocklock_results WHERE id = p_id;
+          IF v_status IS NOT NULL THEN LEAVE deciding; END IF;
+          -- A repeated call gets the same grant.
+          UPDATE stocklock_leases SET expires_at_ms = v_now + p_lease_ms
+            WHERE name = p_name AND id = p_id AND expires_at_ms > v_now;
+          SELECT fence INTO v_fence FROM stocklock_leases WHERE name = p_name AND id = p_id AND expires_at_ms > v_now;
+          IF v_fence IS NULL AND p_keep_ms IS NULL THEN SET v_status = 'missing'; END IF;
+          IF v_fence IS NOT NULL OR p_keep_ms IS NULL THEN LEAVE deciding; END IF;
+        END IF;
+      ELSEIF p_block_seconds > 0 AND NOT p_is_urgent THEN
+        -- In a crowd there is a job ahead to block on, and nothing else need be read.
+        SELECT id INTO v_ahead FROM stocklock_waiters FORCE INDEX (queue)
+          WHERE name = p_name AND taken_by = '' AND job_group = p_group AND IS_USED_LOCK(id)
+          ORDER BY position DESC LIMIT 1;
+      END IF;
+
+      IF v_ahead IS NULL THEN
+        SELECT COUNT(*) >= LEAST(MIN(permits), p_permits), MAX(id), IFNULL(MIN(expires_at_ms), v_now + ${CLAIM_WINDOW_MS})
+          INTO v_is_full, v_holder, v_check_at FROM stocklock_leases WHERE name = p_name AND expires_at_ms > v_now;
+        IF v_is_full IS NOT TRUE THEN
+          CALL stocklock_lock_take_turn_v2(p_name, p_id, p_permits, p_lease_ms, p_holder, p_group,
+            v_position IS NOT NULL, v_now, v_fence, v_note);
+          IF v_fence IS NOT NULL THEN LEAVE deciding; END IF;
+        END IF;
+      END IF;
+
+      IF v_position IS NULL THEN
+        INSERT INTO stocklock_waiters (position, name, id, permits, keep_until_ms, job_group, job)
+          VALUES (IF(p_is_urgent, ${NOW_MICROS} * 1024 + CONNECTION_ID() MOD 1024, NULL),
+            p_name, p_id, p_permits, v_now + p_keep_ms, p_group, p_job);
+        SET v_position = IF(p_is_urgent, ${NOW_MICROS} * 1024, LAST_INSERT_ID());
+        -- Positions only grow, so the distance from the lowest that this session has seen bounds the queue's length.
+        IF v_position - IFNULL(@stocklock_lowest, 0) >= p_max_queue AND NOT p_is_urgent OR p_max_queue = 0 THEN
+          SELECT MIN(position) INTO @stocklock_lowest FROM stocklock_waiters;
+          SELECT COUNT(*) >= p_max_queue INTO v_is_full FROM stocklock_waiters FORCE INDEX (queue)
+            WHERE name = p_name AND taken_by = '' AND position < v_position AND keep_until_ms > v_now;
+          IF v_is_full THEN
+            DELETE FROM stocklock_waiters WHERE id = p_id;
+            SET v_status = 'refused';
+            LEAVE deciding;
+          END IF;
+        END IF;
+      END IF;
+
+      -- A job that waits on its client's round trips would hold up the jobs behind it, so none blocks on it.
+      IF (p_group IS NULL OR p_block_seconds > 0) AND IS_FREE_LOCK(p_id) THEN DO GET_LOCK(p_id, 0); END IF;
+      IF v_ahead IS NULL THEN
+        SELECT id INTO v_ahead FROM stocklock_waiters FORCE INDEX (queue)
+          WHERE name = p_name AND taken_by = '' AND position < v_position AND job_group <=> p_group
+            AND keep_until_ms > v_now AND IS_USED_LOCK(id)
+          ORDER BY position DESC LIMIT 1;
+        SET v_ahead = IFNULL(v_ahead, v_holder);
+      END IF;
+    END;
+
+    IF v_fence IS NOT NULL THEN
+      -- With several holders, the waiter behind must look for itself, since any of them may leave first.
+      DO IF(p_permits > 1, RELEASE_LOCK(p_id), p_is_alone AND IS_FREE_LOCK(p_id) AND GET_LOCK(p_id, 0));
+      SELECT CONCAT_WS('\\n', 'granted', v_fence, IFNULL(v_note, ''),
+          GROUP_CONCAT(id, '\\n', job ORDER BY position SEPARATOR '\\n'))
+        INTO v_status FROM stocklock_waiters FORCE INDEX (queue) WHERE name = p_name AND taken_by = p_id;
+    END IF;
+    IF p_is_alone THEN COMMIT; END IF;
+
+    IF v_status IS NULL AND IS_FREE_LOCK(IFNULL(v_ahead, p_id)) THEN SET v_ahead = NULL; END IF;
+    IF v_status IS NULL AND v_ahead IS NOT NULL AND p_block_seconds > 0 AND v_check_at - v_now >= 1000 THEN
+      BEGIN
+        -- The join stands, so no error may pass for a refusal.
+        DECLARE EXIT HANDLER FOR SQLEXCEPTION BEGIN END;
+        DO IF(GET_LOCK(v_ahead, LEAST(p_block_seconds, IF(v_ahead = v_holder, 1, 2))), RELEASE_LOCK(v_ahead), 0);
+        SET v_ahead = NULL, v_check_at = v_now;
+        SELECT IFNULL(CONCAT('served\\n', result), 'withdrawn') INTO v_status FROM stocklock_results WHERE id = p_id;
+      END;
+    END IF;
+    IF v_status IS NOT NULL AND v_fence IS NULL THEN DO RELEASE_LOCK(p_id); END IF;
+    SELECT IFNULL(v_status, CONCAT_WS('\\n', 'waiting', v_check_at - v_now, v_ahead));
+  END`,
+};
