@@ -34,15 +34,18 @@ export class Script<Reply> {
   }
 
   run(redis: RedisClient, keys: string[], args: ScriptArgument[]): Promise<Reply> {
-    // A pipeline of its own goes out at once and to the right node, also on a client that pipelines by itself.
-    const send = async (command: 'evalsha' | 'eval', script: string): Promise<Reply> => {
-      const pipeline = redis.pipeline()[command](script, keys.length, keys.concat(args as string[]) as never);
-      const [[error, reply]] = (await pipeline.exec()) as [[Error | null, Reply]];
-      if (command === 'evalsha' && error?.message.startsWith('NOSCRIPT')) return send('eval', this.#lua);
-      return error ? Promise.reject(error) : reply;
-    };
-    return within(REPLY_TIMEOUT_MS, send('evalsha', this.#hash));
+    const rest = [keys.length, ...keys, ...args];
+    return sendNow<Reply>(redis, 'evalsha', [this.#hash, rest]).catch((error: Error) =>
+      error.message.startsWith('NOSCRIPT') ? sendNow(redis, 'eval', [this.#lua, rest]) : Promise.reject(error),
+    );
   }
+}
+
+/** A client that pipelines by itself would hold the command back, and in a cluster may send it to the wrong node. */
+export function sendNow<Reply>(redis: RedisClient, command: string, args: unknown[]): Promise<Reply> {
+  if (!redis.options.enableAutoPipelining) return within(REPLY_TIMEOUT_MS, redis.call(command, ...(args as string[])) as Promise<Reply>);
+  const replies = redis.pipeline([[command, ...args]]).exec() as Promise<[[Error | null, Reply]]>;
+  return within(REPLY_TIMEOUT_MS, replies).then(([[error, reply]]) => (error ? Promise.reject(error) : reply));
 }
 
 /** The word with which Redis turned a script away before its first write, if it did. */

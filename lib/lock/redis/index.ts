@@ -2,7 +2,6 @@ import type { EventEmitter } from 'node:events';
 import { within } from '../../clock.ts';
 import {
   connected,
-  hashTag,
   type IoredisClient,
   ioredisClient,
   REPLY_TIMEOUT_MS,
@@ -11,7 +10,7 @@ import {
 import type { LockBackend, LockStatus } from '../backend.ts';
 import { describeHolder, listed } from '../replies.ts';
 import { RedisRequest, type Server } from './request.ts';
-import { CHANNEL_PREFIX, KEY_PREFIX, KEY_SUFFIXES, script } from './script.ts';
+import { CHANNEL_PREFIX, KEY_PREFIX, keysOf, script } from './script.ts';
 import { NO_CHANNELS, Subscriber } from './subscriber.ts';
 
 export type { IoredisClient };
@@ -31,17 +30,8 @@ export function redisLocks(client: IoredisClient): RedisLockBackend {
     within(REPLY_TIMEOUT_MS, redis.publish(channel, message));
 
   const call: Server['call'] = async (key, args) => {
-    const stem = KEY_PREFIX + hashTag(key);
-    const [reply, undelivered] = await script.run(
-      redis,
-      KEY_SUFFIXES.map((suffix) => stem + suffix),
-      args,
-    );
-    if (undelivered.length > 0) {
-      await Promise.allSettled(
-        undelivered.map((text, index) => index % 2 && publish(undelivered[index - 1] as string, text)),
-      );
-    }
+    const [reply, undelivered] = await script.run(redis, keysOf(key), args);
+    if (undelivered[0]) await Promise.allSettled(undelivered.map((each) => publish(...each)));
     return reply.split('\n');
   };
   const server: Server = { redis, subscriber, disconnections: 0, call };
@@ -69,7 +59,7 @@ export function redisLocks(client: IoredisClient): RedisLockBackend {
     request: (options) => new RedisRequest(server, `${subscriber.client}:${++lastRequest}`, options),
     async forceRelease(key) {
       await connected(redis);
-      return Number(await call(key, ['forceRelease'])) > 0;
+      return (await call(key, ['forceRelease']))[0] === 'true';
     },
     async list(keys) {
       const inUse: LockStatus[] = [];

@@ -1,7 +1,8 @@
-import { nowMs } from '../../clock.ts';
-import { connected, type RedisClient, refusalOf, type ScriptArgument } from '../../db/redis.ts';
+import { msUntil, nowMs } from '../../clock.ts';
+import { connected, type RedisClient, refusalOf, type ScriptArgument, sendNow } from '../../db/redis.ts';
 import type { Granted, LockRequest, Release, RequestOptions, Served, Status } from '../backend.ts';
 import { parseStatus } from '../replies.ts';
+import { IDLE_TTL_MS, keysOf } from './script.ts';
 import type { Subscriber } from './subscriber.ts';
 
 /** What a backend's requests share. */
@@ -26,6 +27,7 @@ export class RedisRequest implements LockRequest {
   #hasLeft = false;
   /** At least how far the server's clock is behind ours. */
   #serverLagMs = Number.NEGATIVE_INFINITY;
+  #claimByMs?: number;
   #news?: string[];
   #onNews?: () => void;
 
@@ -43,6 +45,7 @@ export class RedisRequest implements LockRequest {
   async enter(leaseMs: number): Promise<Status> {
     if (this.#disconnectionsBefore === undefined) return this.#join(leaseMs);
     const { subscriber } = this.#server;
+    this.#claimByMs = undefined;
     // Nobody awaits the last wake-up any more, so news from now on is kept for the next.
     const wasWaiting = this.#onNews !== undefined;
     this.#onNews = undefined;
@@ -63,13 +66,22 @@ export class RedisRequest implements LockRequest {
     const [claimByMs, ...lines] = this.#news ?? [];
     this.#news = this.#onNews = undefined;
     if (lines.length === 0) return undefined;
-    return { ...parseStatus(lines), claimByMs: Number(claimByMs) + this.#serverLagMs } as Granted;
+    this.#claimByMs = Number(claimByMs) + this.#serverLagMs;
+    return { ...parseStatus(lines), claimByMs: this.#claimByMs } as Granted;
   }
 
   async renew(leaseMs: number, fromId = this.id): Promise<boolean> {
+    const offeredMs = this.#claimByMs && msUntil(this.#claimByMs);
+    this.#claimByMs = undefined;
+    if (offeredMs && leaseMs < IDLE_TTL_MS) {
+      // A claim is on the path of every hand-off, so it is a plain command.
+      const addedMs = Math.max(0, leaseMs - offeredMs) + 1.5;
+      const args = [keysOf(this.#options.key)[0], 'XX', 'INCR', addedMs, this.id];
+      return (await sendNow(this.#server.redis, 'zadd', args)) !== null;
+    }
     if (fromId !== this.id) await connected(this.#server.redis);
     this.#disconnectionsBefore ??= this.#server.disconnections;
-    const [reply] = await this.#call('renew', leaseMs, JSON.stringify(this.#options.holder), fromId);
+    const [reply] = await this.#call('renew', leaseMs, fromId, JSON.stringify(this.#options.holder));
     return reply === 'renewed';
   }
 
@@ -90,7 +102,7 @@ export class RedisRequest implements LockRequest {
   }
 
   async #join(leaseMs: number): Promise<Status> {
-    const { keepMs, permits, maxQueue, isUrgent, job } = this.#options;
+    const { keepMs, permits, maxQueue, isUrgent, holder, job } = this.#options;
     // Jobs that are offered to a dead process may have run, which only idempotent ones can bear.
     const takesOffer = !job || job.idempotent;
     try {
@@ -105,6 +117,7 @@ export class RedisRequest implements LockRequest {
         +takesOffer,
         maxQueue,
         +!!isUrgent,
+        JSON.stringify(holder),
         job?.payload ?? '',
       );
     } catch (cause) {
@@ -115,7 +128,7 @@ export class RedisRequest implements LockRequest {
 
   async #ask(call: 'join' | 'check', leaseMs: number, ...more: ScriptArgument[]): Promise<Status> {
     const sentAtMs = nowMs();
-    const lines = await this.#call(call, leaseMs, JSON.stringify(this.#options.holder), this.#group, ...more);
+    const lines = await this.#call(call, leaseMs, this.#group, ...more);
     const status = parseStatus(lines);
     if (status.state !== 'waiting') return status;
     this.#serverLagMs = sentAtMs - Number(lines[2]) - 1;
