@@ -36,16 +36,21 @@ export class Script<Reply> {
   run(redis: RedisClient, keys: string[], args: ScriptArgument[]): Promise<Reply> {
     const rest = [keys.length, ...keys, ...args];
     return sendNow<Reply>(redis, 'evalsha', [this.#hash, rest]).catch((error: Error) =>
-      error.message.startsWith('NOSCRIPT') ? sendNow(redis, 'eval', [this.#lua, rest]) : Promise.reject(error),
+      error.message.startsWith('NOSCRIPT')
+        ? sendNow(redis, 'eval', [this.#lua, rest])
+        : Promise.reject(error),
     );
   }
 }
 
 /** A client that pipelines by itself would hold the command back, and in a cluster may send it to the wrong node. */
 export function sendNow<Reply>(redis: RedisClient, command: string, args: unknown[]): Promise<Reply> {
-  if (!redis.options.enableAutoPipelining) return within(REPLY_TIMEOUT_MS, redis.call(command, ...(args as string[])) as Promise<Reply>);
+  if (!redis.options.enableAutoPipelining)
+    return within(REPLY_TIMEOUT_MS, redis.call(command, ...(args as string[])) as Promise<Reply>);
   const replies = redis.pipeline([[command, ...args]]).exec() as Promise<[[Error | null, Reply]]>;
-  return within(REPLY_TIMEOUT_MS, replies).then(([[error, reply]]) => (error ? Promise.reject(error) : reply));
+  return within(REPLY_TIMEOUT_MS, replies).then(([[error, reply]]) =>
+    error ? Promise.reject(error) : reply,
+  );
 }
 
 /** The word with which Redis turned a script away before its first write, if it did. */

@@ -75,7 +75,7 @@ export interface Release {
 export interface Granted {
   state: 'granted';
   fence: number;
-  /** The waiting jobs of its group, in the queue's order. */
+  /** The waiting jobs of its group, in the queue's order. Its own goes first, unless it is among these. */
   jobs: [id: string, payload: string][];
   note?: string;
   /** Only from `wait`: the lease lapses unless `renew` claims it by this time, as `Date.now()` counts. */

@@ -36,6 +36,8 @@ type Callers = [first: Caller, ...Caller[]];
 /** The callers that wait in this process for its next request, each with a function that stops its timer. */
 type Backlog = Map<Caller, () => void>;
 
+/** In place of a request's id, for jobs that arrived in this process while it waited for the lock. */
+const LATE = '';
 const MAX_JOB_BYTES = 1024 * 1024;
 
 /**
@@ -111,8 +113,13 @@ export class Batcher {
       note: note && JSON.parse(note),
     });
     void lease.add(grant);
-    const payloads = [payloadOf(callers), ...jobs.map(([, payload]) => payload), payloadOf(latecomers)];
-    const batches = payloads.map((payload): unknown[] => JSON.parse(payload));
+    const queued: Turn['jobs'] = jobs.some(([id]) => id === grant.id)
+      ? jobs
+      : [[grant.id, payloadOf(callers)], ...jobs];
+    const batches = [...queued, [LATE, payloadOf(latecomers)] as const].map(([id, payload]) => ({
+      id,
+      jobs: JSON.parse(payload),
+    }));
     const mayRetry = (): boolean => this.#idempotent && !grant.loss();
 
     return new Promise((letNextFollow) => {
@@ -126,27 +133,29 @@ export class Batcher {
         }, leader.terms.leaseMs);
       });
 
-      void serveGroup(batches.flat(), (group) => leader.serve(group, lease), mayRetry).then(
-        async (served) => {
-          const workMs = Math.round(nowMs() - grantedAtMs);
-          const encoded = served.entries.map((entry) => encodeResult(entry, served.entries.length, workMs));
-          const [own, ...others] = batches.map(({ length }) => `[${encoded.splice(0, length)}]`);
-          const [ofLeader, ...ofFollowers] = [own, others.pop()].flatMap((json) =>
-            JSON.parse(json as string),
-          );
-          // The results are real even if the lease was lost on the way, so they stand.
-          const results = jobs.map(([id], index): [string, string] => [id, others[index] as string]);
-          const released = lease.end({ results, note: served.note });
-          clearTimeout(lastCall);
-          this.#putFirst([
-            ...(ofLeader.deferred ? answer([leader], [ofLeader]) : []),
-            ...answer(followers, ofFollowers),
-          ]);
-          letNextFollow();
-          // Lambda freezes the process once its request is answered, so the release goes first.
-          if (!ofLeader.deferred) await released.then(() => answer([leader], [ofLeader]));
-        },
-      );
+      void serveGroup(
+        batches.flatMap((batch) => batch.jobs),
+        (group) => leader.serve(group, lease),
+        mayRetry,
+      ).then(async (served) => {
+        const workMs = Math.round(nowMs() - grantedAtMs);
+        const encoded = served.entries.map((entry) => encodeResult(entry, served.entries.length, workMs));
+        const byId = new Map(batches.map(({ id, jobs }) => [id, `[${encoded.splice(0, jobs.length)}]`]));
+        const [ofLeader, ...ofFollowers] = [grant.id, LATE].flatMap((id) =>
+          JSON.parse(byId.get(id) as string),
+        );
+        // The results are real even if the lease was lost on the way, so they stand.
+        const results = [...byId].filter(([id]) => id !== grant.id && id !== LATE);
+        const released = lease.end({ results, note: served.note });
+        clearTimeout(lastCall);
+        this.#putFirst([
+          ...(ofLeader.deferred ? answer([leader], [ofLeader]) : []),
+          ...answer(followers, ofFollowers),
+        ]);
+        letNextFollow();
+        // Lambda freezes the process once its request is answered, so the release goes first.
+        if (!ofLeader.deferred) await released.then(() => answer([leader], [ofLeader]));
+      });
     });
   }
 

@@ -22,6 +22,8 @@ export class Grant {
   /** Until then the key stays taken, whatever becomes of its holder. */
   readonly keepUntilMs: number;
   readonly #request: LockRequest;
+  /** The request's, under which the server knows the lease. */
+  readonly id: string;
   readonly #heldSinceMs: number;
   #validUntilMs = 0;
   #isOver = false;
@@ -36,6 +38,7 @@ export class Grant {
     this.terms = terms;
     this.keepUntilMs = terms.minHoldMs && nowMs() + terms.minHoldMs;
     this.#request = request;
+    this.id = request.id;
     this.#heldSinceMs = askedAtMs;
     this.#extend(askedAtMs);
   }
@@ -67,13 +70,12 @@ export class Grant {
     return loss ?? (hasVanished ? new LockLostError(this.key) : undefined);
   }
 
-  /** Leaves the lease standing for `forMs`, and returns the id under which it can be taken over. */
-  async handOver(forMs: number): Promise<string> {
+  /** Leaves the lease standing for `forMs`. */
+  async handOver(forMs: number): Promise<void> {
     if (this.loss()) throw this.#loss;
     this.#stop();
     const isRenewed = await this.#renewFor(forMs).finally(() => this.#request.close());
     if (!isRenewed) throw new LockLostError(this.key);
-    return this.#request.id;
   }
 
   #stop(): void {

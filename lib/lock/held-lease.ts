@@ -73,12 +73,13 @@ export class HeldLease implements Lease {
       throw new TypeError("A lease that is released, re-entered or a group's cannot be handed over");
     }
     this.#leave();
-    const handOver = (grant: Grant): Promise<string> =>
-      grant.handOver(options.forMs).catch((error: unknown) => {
-        for (const each of this.grants) void each.release();
+    for (const grant of this.grants) {
+      await grant.handOver(options.forMs).catch(async (error: unknown) => {
+        await Promise.all(this.grants.map((each) => each.release()));
         throw error instanceof LockLostError ? error : new LockBackendError(grant.key, error);
       });
-    return encodeToken(this.grants, await Promise.all(this.grants.map(handOver)));
+    }
+    return encodeToken(this.grants);
   }
 
   [Symbol.asyncDispose](): Promise<void> {

@@ -19,14 +19,8 @@ const tokenSchema = v.pipe(
   v.nonEmpty(),
 );
 
-export function encodeToken(grants: Grant[], ids: string[]): string {
-  const leases = grants.map(({ key, fence, terms, keepUntilMs }, index) => ({
-    key,
-    id: ids[index],
-    fence,
-    permits: terms.permits,
-    keepUntilMs,
-  }));
+export function encodeToken(grants: Grant[]): string {
+  const leases = grants.map((grant) => v.parse(handedOver, { ...grant.terms, ...grant }));
   return Buffer.from(JSON.stringify(leases)).toString('base64url');
 }
 

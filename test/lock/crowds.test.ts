@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { acquire, grouped, LockBusyError } from '../../lib/lock/index.ts';
+import { acquire, grouped, LockBusyError, withLock } from '../../lib/lock/index.ts';
 import { open, untilQueued } from '../support/locks.ts';
 import { linkTo, mysql, sql, times, unique, until } from '../support/world.ts';
 
@@ -49,7 +49,7 @@ test('jobs that arrive just behind a silent one are served without it', async ()
   await lease.release();
   assert.deepEqual(await results, [0, 1, 2, 3, 4]);
   link.silence('none');
-  assert.deepEqual([await first, silent.served], ['silent', ['silent']]);
+  assert.deepEqual([await first, silent.served], ['silent', []]);
 });
 
 test("a waiter joins and gives up without waiting for the lock's row", async () => {
@@ -118,4 +118,30 @@ test('a job in a crowd that is called off leaves without waiting for the job ahe
   );
   end();
   assert.deepEqual([await first, served], ['slow', []]);
+});
+
+test('a job keeps its turn when only a later one of its group is listening', async () => {
+  const key = unique();
+  const served = [];
+  const [other] = (await instances(1, mysql.url, { served, name: 'other' })).submits;
+  const [later] = (await instances(1, mysql.url, { served })).submits;
+  const { link, url } = await linkTo(mysql.url);
+  const [silent] = (await instances(1, url, { served })).submits;
+  const lease = await acquire({ backend, key });
+  link.silence('replies');
+  const waiters = [];
+  for (const start of [
+    () => other(key, 'other'),
+    () => silent(key, 'silent'),
+    () => withLock({ backend: open(mysql.url), key }, () => served.push('plain')),
+    () => later(key, 'later', { signal: new AbortController().signal }),
+  ]) {
+    waiters.push(start());
+    await untilQueued(backend, key, waiters.length);
+  }
+  await lease.release();
+  await waiters[2];
+  link.silence('none');
+  await Promise.all(waiters);
+  assert.deepEqual(served, ['other', 'silent', 'later', 'plain']);
 });

@@ -3,8 +3,11 @@ import { NOW_MICROS, NOW_MS } from '../../db/mysql.ts';
 import { CLAIM_WINDOW_MS, GROUP_BYTES, RESULT_TTL_MS } from '../backend.ts';
 
 // The tables decide who holds a lock. GET_LOCK only wakes waiters: a request holds a user lock named after its
-// id, and the one behind it blocks on that. A crowd is so woken one by one, and a frozen session delays only the
-// waiter behind it. Reads are SELECT ... INTO, because a subquery in an IF or a SET would lock its rows.
+// id, and the one behind it blocks on that. Reads are SELECT ... INTO, because a subquery in an IF or a SET would
+// lock its rows.
+
+/** Of the jobs that arrive this close together, one watches the lock and the rest block on that one. */
+const CROWD_SPAN_MS = 100;
 
 /** Under the lock's row: grants a lease if it is `p_id`'s turn, and skips first waiters that missed theirs. */
 export const TAKE_TURN: Procedure = {
@@ -14,7 +17,7 @@ export const TAKE_TURN: Procedure = {
   body: `turn: BEGIN
     DECLARE v_first VARBINARY(64);
     DECLARE v_permits, v_fence, v_claim_by, v_last_taken BIGINT;
-    DECLARE v_has_room BOOLEAN;
+    DECLARE v_is_mine, v_has_room BOOLEAN;
 
     INSERT INTO stocklock_locks (name) VALUES (p_name) ON DUPLICATE KEY UPDATE fence = fence;
     DELETE FROM stocklock_leases WHERE name = p_name AND expires_at_ms <= p_now;
@@ -22,13 +25,15 @@ export const TAKE_TURN: Procedure = {
       INTO v_fence, v_claim_by, p_note FROM stocklock_locks WHERE name = p_name;
 
     skipping: LOOP
-      SET v_first = NULL, v_permits = p_permits;
-      SELECT id, permits INTO v_first, v_permits FROM stocklock_waiters FORCE INDEX (queue)
+      SET v_first = NULL, v_permits = p_permits, v_is_mine = NOT p_is_queued;
+      -- Any job of the first waiter's group may lead it.
+      SELECT id, permits, id = p_id OR p_is_queued AND job_group = p_group AND permits = p_permits
+        INTO v_first, v_permits, v_is_mine FROM stocklock_waiters FORCE INDEX (queue)
         WHERE name = p_name AND taken_by = '' AND keep_until_ms > p_now ORDER BY position LIMIT 1;
       SELECT COUNT(*) < LEAST(IFNULL(MIN(permits), v_permits), v_permits) INTO v_has_room
         FROM stocklock_leases WHERE name = p_name;
-      IF NOT v_has_room OR v_first IS NULL AND p_is_queued THEN LEAVE turn; END IF;
-      IF v_first IS NULL OR v_first = p_id THEN LEAVE skipping; END IF;
+      IF v_has_room AND v_is_mine THEN LEAVE skipping; END IF;
+      IF NOT v_has_room OR v_first IS NULL THEN LEAVE turn; END IF;
       IF v_claim_by IS NULL THEN
         UPDATE stocklock_locks SET claim_by_ms = p_now + ${CLAIM_WINDOW_MS} WHERE name = p_name;
       END IF;
@@ -41,12 +46,11 @@ export const TAKE_TURN: Procedure = {
       SET v_claim_by = NULL;
     END LOOP;
 
-    IF p_is_queued THEN DELETE FROM stocklock_waiters WHERE id = p_id; END IF;
-    UPDATE stocklock_locks SET fence = v_fence, used_at_ms = p_now, claim_by_ms = NULL, note = NULL WHERE name = p_name;
-    INSERT INTO stocklock_leases VALUES (p_name, p_id, p_permits, v_fence, p_now + p_lease_ms, p_holder);
-    SET p_fence = v_fence;
-
-    IF p_is_queued AND p_group IS NOT NULL THEN
+    IF p_group IS NULL AND p_is_queued THEN
+      DELETE FROM stocklock_waiters WHERE id = p_id;
+    ELSEIF p_is_queued THEN
+      UPDATE stocklock_waiters SET taken_by = p_id WHERE id = p_id AND taken_by = '';
+      IF ROW_COUNT() = 0 THEN LEAVE turn; END IF;
       SELECT MAX(position) INTO v_last_taken FROM (
         SELECT position, SUM(LENGTH(job)) OVER (ORDER BY position) - LENGTH(job) AS bytes_before
         FROM stocklock_waiters FORCE INDEX (queue)
@@ -56,6 +60,9 @@ export const TAKE_TURN: Procedure = {
         WHERE name = p_name AND taken_by = '' AND keep_until_ms > p_now AND job_group = p_group
           AND position <= v_last_taken;
     END IF;
+    UPDATE stocklock_locks SET fence = v_fence, used_at_ms = p_now, claim_by_ms = NULL, note = NULL WHERE name = p_name;
+    INSERT INTO stocklock_leases VALUES (p_name, p_id, p_permits, v_fence, p_now + p_lease_ms, p_holder);
+    SET p_fence = v_fence;
   END`,
 };
 
@@ -70,43 +77,39 @@ export const ENTER: Procedure = {
     p_is_new BOOLEAN, p_is_alone BOOLEAN, p_block_seconds INT`,
   body: `BEGIN
     DECLARE v_now BIGINT DEFAULT ${NOW_MS};
-    DECLARE v_check_at BIGINT DEFAULT v_now + 1000;
-    DECLARE v_position, v_fence BIGINT;
-    DECLARE v_ahead, v_holder, v_taken_by VARBINARY(64);
+    DECLARE v_position, v_fence, v_check_at BIGINT;
+    DECLARE v_crowd, v_ahead, v_taken_by VARBINARY(64);
     DECLARE v_is_full BOOLEAN;
     DECLARE v_status, v_note LONGBLOB;
+
+    -- Only the session that watches for a crowd has @stocklock_crowd, and only the others have v_crowd.
+    IF p_block_seconds > 0 AND @stocklock_crowd IS NULL THEN
+      SET v_crowd = SHA2(CONCAT_WS(' ', DATABASE(), HEX(p_name), p_group, v_now DIV ${CROWD_SPAN_MS}), 224);
+      IF GET_LOCK(v_crowd, 0) THEN SET @stocklock_crowd = v_crowd, v_crowd = NULL; END IF;
+    END IF;
 
     IF p_is_alone THEN START TRANSACTION; END IF;
     deciding: BEGIN
       IF NOT p_is_new THEN
         SELECT position, taken_by INTO v_position, v_taken_by FROM stocklock_waiters WHERE id = p_id;
-        IF v_taken_by <> '' THEN
+        IF v_taken_by <> '' AND v_taken_by <> p_id THEN
           SELECT id, expires_at_ms INTO v_ahead, v_check_at FROM stocklock_leases
             WHERE name = p_name AND id = v_taken_by AND expires_at_ms > v_now;
           IF v_ahead IS NOT NULL THEN LEAVE deciding; END IF;
           DELETE FROM stocklock_waiters WHERE id = p_id;
-          SET v_position = NULL;
         END IF;
-        IF v_position IS NULL THEN
-          SELECT IFNULL(CONCAT('served\\n', result), 'withdrawn') INTO v_status FROM stocklock_results WHERE id = p_id;
-          IF v_status IS NOT NULL THEN LEAVE deciding; END IF;
+        IF v_position IS NULL OR v_taken_by <> '' THEN
           -- A repeated call gets the same grant.
-          UPDATE stocklock_leases SET expires_at_ms = v_now + p_lease_ms
-            WHERE name = p_name AND id = p_id AND expires_at_ms > v_now;
           SELECT fence INTO v_fence FROM stocklock_leases WHERE name = p_name AND id = p_id AND expires_at_ms > v_now;
-          IF v_fence IS NULL AND p_keep_ms IS NULL THEN SET v_status = 'missing'; END IF;
-          IF v_fence IS NOT NULL OR p_keep_ms IS NULL THEN LEAVE deciding; END IF;
+          IF v_fence IS NULL AND (p_keep_ms IS NULL OR v_taken_by <> '') THEN SET v_status = 'missing'; END IF;
+          SELECT IFNULL(CONCAT('served\\n', result), 'withdrawn') INTO v_status FROM stocklock_results WHERE id = p_id;
+          IF v_fence IS NOT NULL OR v_status IS NOT NULL THEN LEAVE deciding; END IF;
         END IF;
-      ELSEIF p_block_seconds > 0 AND NOT p_is_urgent THEN
-        -- In a crowd there is a job ahead to block on, and nothing else need be read.
-        SELECT id INTO v_ahead FROM stocklock_waiters FORCE INDEX (queue)
-          WHERE name = p_name AND taken_by = '' AND job_group = p_group AND IS_USED_LOCK(id)
-          ORDER BY position DESC LIMIT 1;
       END IF;
 
-      IF v_ahead IS NULL THEN
-        SELECT COUNT(*) >= LEAST(MIN(permits), p_permits), MAX(id), IFNULL(MIN(expires_at_ms), v_now + ${CLAIM_WINDOW_MS})
-          INTO v_is_full, v_holder, v_check_at FROM stocklock_leases WHERE name = p_name AND expires_at_ms > v_now;
+      IF v_crowd IS NULL THEN
+        SELECT COUNT(*) >= LEAST(MIN(permits), p_permits), MAX(id), MIN(expires_at_ms)
+          INTO v_is_full, v_ahead, v_check_at FROM stocklock_leases WHERE name = p_name AND expires_at_ms > v_now;
         IF v_is_full IS NOT TRUE THEN
           CALL stocklock_lock_take_turn_v2(p_name, p_id, p_permits, p_lease_ms, p_holder, p_group,
             v_position IS NOT NULL, v_now, v_fence, v_note);
@@ -115,15 +118,14 @@ export const ENTER: Procedure = {
       END IF;
 
       IF v_position IS NULL THEN
+        SET v_position = IF(p_is_urgent, ${NOW_MICROS} * 1024 + CONNECTION_ID() MOD 1024, NULL);
         INSERT INTO stocklock_waiters (position, name, id, permits, keep_until_ms, job_group, job)
-          VALUES (IF(p_is_urgent, ${NOW_MICROS} * 1024 + CONNECTION_ID() MOD 1024, NULL),
-            p_name, p_id, p_permits, v_now + p_keep_ms, p_group, p_job);
-        SET v_position = IF(p_is_urgent, ${NOW_MICROS} * 1024, LAST_INSERT_ID());
+          VALUES (v_position, p_name, p_id, p_permits, v_now + p_keep_ms, p_group, p_job);
         -- Positions only grow, so the distance from the lowest that this session has seen bounds the queue's length.
-        IF v_position - IFNULL(@stocklock_lowest, 0) >= p_max_queue AND NOT p_is_urgent OR p_max_queue = 0 THEN
+        IF IFNULL(v_position, LAST_INSERT_ID()) - IFNULL(@stocklock_lowest, 0) >= p_max_queue AND NOT p_is_urgent OR p_max_queue = 0 THEN
           SELECT MIN(position) INTO @stocklock_lowest FROM stocklock_waiters;
-          SELECT COUNT(*) >= p_max_queue INTO v_is_full FROM stocklock_waiters FORCE INDEX (queue)
-            WHERE name = p_name AND taken_by = '' AND position < v_position AND keep_until_ms > v_now;
+          SELECT COUNT(*) > p_max_queue INTO v_is_full FROM stocklock_waiters FORCE INDEX (queue)
+            WHERE name = p_name AND taken_by = '' AND keep_until_ms > v_now;
           IF v_is_full THEN
             DELETE FROM stocklock_waiters WHERE id = p_id;
             SET v_status = 'refused';
@@ -132,14 +134,12 @@ export const ENTER: Procedure = {
         END IF;
       END IF;
 
-      -- A job that waits on its client's round trips would hold up the jobs behind it, so none blocks on it.
-      IF (p_group IS NULL OR p_block_seconds > 0) AND IS_FREE_LOCK(p_id) THEN DO GET_LOCK(p_id, 0); END IF;
-      IF v_ahead IS NULL THEN
+      IF p_group IS NULL THEN
+        DO IS_FREE_LOCK(p_id) AND GET_LOCK(p_id, 0);
         SELECT id INTO v_ahead FROM stocklock_waiters FORCE INDEX (queue)
-          WHERE name = p_name AND taken_by = '' AND position < v_position AND job_group <=> p_group
+          WHERE name = p_name AND taken_by = '' AND position < IFNULL(v_position, LAST_INSERT_ID())
             AND keep_until_ms > v_now AND IS_USED_LOCK(id)
           ORDER BY position DESC LIMIT 1;
-        SET v_ahead = IFNULL(v_ahead, v_holder);
       END IF;
     END;
 
@@ -152,17 +152,21 @@ export const ENTER: Procedure = {
     END IF;
     IF p_is_alone THEN COMMIT; END IF;
 
-    IF v_status IS NULL AND IS_FREE_LOCK(IFNULL(v_ahead, p_id)) THEN SET v_ahead = NULL; END IF;
-    IF v_status IS NULL AND v_ahead IS NOT NULL AND p_block_seconds > 0 AND v_check_at - v_now >= 1000 THEN
+    IF v_status IS NULL AND v_crowd IS NOT NULL THEN
       BEGIN
         -- The join stands, so no error may pass for a refusal.
         DECLARE EXIT HANDLER FOR SQLEXCEPTION BEGIN END;
-        DO IF(GET_LOCK(v_ahead, LEAST(p_block_seconds, IF(v_ahead = v_holder, 1, 2))), RELEASE_LOCK(v_ahead), 0);
-        SET v_ahead = NULL, v_check_at = v_now;
+        SET v_check_at = v_now;
+        IF GET_LOCK(v_crowd, p_block_seconds) THEN SET @stocklock_crowd = v_crowd; END IF;
         SELECT IFNULL(CONCAT('served\\n', result), 'withdrawn') INTO v_status FROM stocklock_results WHERE id = p_id;
       END;
     END IF;
-    IF v_status IS NOT NULL AND v_fence IS NULL THEN DO RELEASE_LOCK(p_id); END IF;
-    SELECT IFNULL(v_status, CONCAT_WS('\\n', 'waiting', v_check_at - v_now, v_ahead));
+    IF v_status IS NULL THEN
+      SET v_status = CONCAT_WS('\\n', 'waiting', IFNULL(v_check_at - v_now, ${CLAIM_WINDOW_MS}),
+        IF(IS_USED_LOCK(IFNULL(v_ahead, '-')), v_ahead, NULL));
+    ELSEIF v_fence IS NULL THEN
+      DO RELEASE_LOCK(IFNULL(@stocklock_crowd, p_id)), @stocklock_crowd := NULL;
+    END IF;
+    SELECT v_status;
   END`,
 };

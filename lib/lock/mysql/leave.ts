@@ -45,8 +45,8 @@ export const LEAVE: Procedure = {
             id VARCHAR(64) CHARACTER SET utf8mb4 PATH '$[0]',
             result LONGTEXT CHARACTER SET utf8mb4 PATH '$[1]'
           )) AS given;
-        DELETE FROM stocklock_waiters WHERE name = p_name AND taken_by = p_id;
       END IF;
+      IF p_group IS NOT NULL THEN DELETE FROM stocklock_waiters WHERE name = p_name AND taken_by = p_id; END IF;
       UPDATE stocklock_locks SET note_group = p_group, note = p_note,
         claim_by_ms = ${NOW_MS} + p_keep_ms + ${CLAIM_WINDOW_MS} WHERE name = p_name;
       IF p_keep_ms > 0 AND v_status = 'released' THEN
@@ -56,7 +56,7 @@ export const LEAVE: Procedure = {
       END IF;
     END IF;
     IF p_is_alone THEN COMMIT; END IF;
-    DO RELEASE_LOCK(p_id);
+    DO RELEASE_LOCK(p_id), RELEASE_LOCK(IFNULL(@stocklock_crowd, p_id)), @stocklock_crowd := NULL;
     SELECT v_status;
 
     -- Now and then, so that the tables stay small without a reaper too.

@@ -79,7 +79,11 @@ export class MysqlRequest implements LockRequest {
     if (this.#session.isOpen && (this.#status?.state === 'waiting' || this.#status?.state === 'granted')) {
       // A failure closes the session, which lets go of the user lock just as well.
       this.#session
-        .send({ key: this.#options.key, sql: () => `SELECT RELEASE_LOCK('${this.id}')` })
+        .send({
+          key: this.#options.key,
+          sql: () =>
+            `SELECT RELEASE_LOCK('${this.id}'), RELEASE_LOCK(IFNULL(@stocklock_crowd, '-')), @stocklock_crowd := NULL`,
+        })
         .catch(() => {});
     }
     this.#sessions.giveBack(this.#borrowed);
@@ -96,7 +100,7 @@ export class MysqlRequest implements LockRequest {
 
   async #enter(leaseMs: number, isJoining: boolean): Promise<Status> {
     const { holder, permits, keepMs, maxQueue, isUrgent = false, job } = this.#options;
-    const mayBlock = this.#session === this.#borrowed && this.#session !== this.#sessions.shared;
+    const mayBlock = !isUrgent && this.#session === this.#borrowed && this.#session !== this.#sessions.shared;
     const seconds = mayBlock
       ? Math.min(MAX_BLOCK_SECONDS, Math.floor(msUntil(this.#blockUntilMs) / 1000))
       : 0;
