@@ -106,15 +106,14 @@ export class Session {
         const results = reply.filter(Array.isArray);
         return results.length === reply.length ? [results] : results;
       } catch (error) {
-        const isDeadlock = errorNumber(error) === ER_LOCK_DEADLOCK;
-        if (isDeadlock && attempt < MAX_ATTEMPTS) continue;
-        // Closing it rolls back, and leaves no late reply behind.
+        // Closing it rolls back, and leaves no user lock or late reply behind.
         this.close(connection);
         if (!wasRolledBack(error)) this.interruptions++;
         if (isMissingSchema(error)) (error as Error).message += '; run migrate() once';
         // An idle connection may have died, or may lead to a server that a failover has demoted.
-        if (!mayBeStale || (wasRolledBack(error) && !READ_ONLY_ERRORS.includes(errorNumber(error))))
-          throw error;
+        const wasStale =
+          mayBeStale && (!wasRolledBack(error) || READ_ONLY_ERRORS.includes(errorNumber(error)));
+        if (!wasStale && (errorNumber(error) !== ER_LOCK_DEADLOCK || attempt === MAX_ATTEMPTS)) throw error;
       }
     }
   }

@@ -8,6 +8,8 @@ import { CLAIM_WINDOW_MS, GROUP_BYTES, RESULT_TTL_MS } from '../backend.ts';
 
 /** Of the jobs that arrive this close together, one watches the lock and the rest block on that one. */
 const CROWD_SPAN_MS = 100;
+/** Only so many of a crowd run at once, since thousands would only fight over the server's latches. A prime spreads them evenly. */
+const CROWD_SLOTS = 17;
 
 /** Under the lock's row: grants a lease if it is `p_id`'s turn, and skips first waiters that missed theirs. */
 export const TAKE_TURN: Procedure = {
@@ -17,12 +19,13 @@ export const TAKE_TURN: Procedure = {
   body: `turn: BEGIN
     DECLARE v_first VARBINARY(64);
     DECLARE v_permits, v_fence, v_claim_by, v_last_taken BIGINT;
-    DECLARE v_is_mine, v_has_room BOOLEAN;
+    DECLARE v_is_mine, v_has_room, v_has_expired BOOLEAN;
 
-    INSERT INTO stocklock_locks (name) VALUES (p_name) ON DUPLICATE KEY UPDATE fence = fence;
-    DELETE FROM stocklock_leases WHERE name = p_name AND expires_at_ms <= p_now;
-    SELECT GREATEST(fence + 1, ${NOW_MICROS}), claim_by_ms, IF(note_group = p_group, note, NULL)
-      INTO v_fence, v_claim_by, p_note FROM stocklock_locks WHERE name = p_name;
+    WHILE v_fence IS NULL DO
+      SELECT GREATEST(fence + 1, ${NOW_MICROS}), claim_by_ms, IF(note_group = p_group, note, NULL)
+        INTO v_fence, v_claim_by, p_note FROM stocklock_locks WHERE name = p_name FOR UPDATE;
+      IF v_fence IS NULL THEN INSERT INTO stocklock_locks (name) VALUES (p_name) ON DUPLICATE KEY UPDATE fence = fence; END IF;
+    END WHILE;
 
     skipping: LOOP
       SET v_first = NULL, v_permits = p_permits, v_is_mine = NOT p_is_queued;
@@ -30,8 +33,13 @@ export const TAKE_TURN: Procedure = {
       SELECT id, permits, id = p_id OR p_is_queued AND job_group = p_group AND permits = p_permits
         INTO v_first, v_permits, v_is_mine FROM stocklock_waiters FORCE INDEX (queue)
         WHERE name = p_name AND taken_by = '' AND keep_until_ms > p_now ORDER BY position LIMIT 1;
-      SELECT COUNT(*) < LEAST(IFNULL(MIN(permits), v_permits), v_permits) INTO v_has_room
-        FROM stocklock_leases WHERE name = p_name;
+      SELECT COUNT(*) < LEAST(IFNULL(MIN(permits), v_permits), v_permits), MIN(expires_at_ms) <= p_now
+        INTO v_has_room, v_has_expired FROM stocklock_leases WHERE name = p_name;
+      IF v_has_expired THEN
+        -- It waits for a renewal that is under way, and then spares that lease.
+        DELETE FROM stocklock_leases WHERE name = p_name AND expires_at_ms <= p_now;
+        ITERATE skipping;
+      END IF;
       IF v_has_room AND v_is_mine THEN LEAVE skipping; END IF;
       IF NOT v_has_room OR v_first IS NULL THEN LEAVE turn; END IF;
       IF v_claim_by IS NULL THEN
@@ -73,23 +81,31 @@ export const TAKE_TURN: Procedure = {
 export const ENTER: Procedure = {
   name: 'stocklock_lock_enter_v2',
   parameters: `p_name VARBINARY(1024), p_id VARBINARY(64), p_permits INT, p_lease_ms BIGINT, p_holder BLOB,
-    p_group VARBINARY(64), p_keep_ms BIGINT, p_max_queue INT, p_is_urgent BOOLEAN, p_job LONGBLOB,
+    p_group VARBINARY(64), p_is_urgent BOOLEAN, p_keep_ms BIGINT, p_max_queue INT, p_job LONGBLOB,
     p_is_new BOOLEAN, p_is_alone BOOLEAN, p_block_seconds INT`,
   body: `BEGIN
     DECLARE v_now BIGINT DEFAULT ${NOW_MS};
     DECLARE v_position, v_fence, v_check_at BIGINT;
-    DECLARE v_crowd, v_ahead, v_taken_by VARBINARY(64);
+    DECLARE v_crowd, v_slot, v_ahead, v_taken_by VARBINARY(64);
     DECLARE v_is_full BOOLEAN;
-    DECLARE v_status, v_note LONGBLOB;
+    DECLARE v_status, v_note, v_jobs LONGBLOB;
 
     -- Only the session that watches for a crowd has @stocklock_crowd, and only the others have v_crowd.
-    IF p_block_seconds > 0 AND @stocklock_crowd IS NULL THEN
-      SET v_crowd = SHA2(CONCAT_WS(' ', DATABASE(), HEX(p_name), p_group, v_now DIV ${CROWD_SPAN_MS}), 224);
-      IF GET_LOCK(v_crowd, 0) THEN SET @stocklock_crowd = v_crowd, v_crowd = NULL; END IF;
+    IF p_block_seconds IS NOT NULL AND @stocklock_crowd IS NULL THEN
+      SET v_crowd = SHA2(CONCAT_WS(' ', DATABASE(), HEX(p_name), p_group, p_is_urgent, v_now DIV ${CROWD_SPAN_MS}), 224);
+      IF GET_LOCK(v_crowd, 0) THEN
+        SET @stocklock_crowd = v_crowd, v_crowd = NULL;
+      ELSE
+        SET v_slot = CONCAT('stocklock-slot-', CONNECTION_ID() MOD ${CROWD_SLOTS});
+      END IF;
     END IF;
 
     IF p_is_alone THEN START TRANSACTION; END IF;
     deciding: BEGIN
+      IF v_slot IS NOT NULL AND NOT GET_LOCK(v_slot, 1) THEN
+        SET v_status = IF(p_is_new, 'refused', NULL);
+        IF p_is_new OR p_keep_ms IS NULL THEN LEAVE deciding; END IF;
+      END IF;
       IF NOT p_is_new THEN
         SELECT position, taken_by INTO v_position, v_taken_by FROM stocklock_waiters WHERE id = p_id;
         IF v_taken_by <> '' AND v_taken_by <> p_id THEN
@@ -122,13 +138,14 @@ export const ENTER: Procedure = {
         INSERT INTO stocklock_waiters (position, name, id, permits, keep_until_ms, job_group, job)
           VALUES (v_position, p_name, p_id, p_permits, v_now + p_keep_ms, p_group, p_job);
         -- Positions only grow, so the distance from the lowest that this session has seen bounds the queue's length.
-        IF IFNULL(v_position, LAST_INSERT_ID()) - IFNULL(@stocklock_lowest, 0) >= p_max_queue AND NOT p_is_urgent OR p_max_queue = 0 THEN
-          SELECT MIN(position) INTO @stocklock_lowest FROM stocklock_waiters;
-          SELECT COUNT(*) > p_max_queue INTO v_is_full FROM stocklock_waiters FORCE INDEX (queue)
+        IF NOT p_is_urgent AND LAST_INSERT_ID() - p_max_queue >= IFNULL(@stocklock_lowest, 0) THEN
+          SELECT MIN(position) INTO @stocklock_lowest FROM stocklock_waiters WHERE position >= 1 << 62;
+        END IF;
+        IF NOT p_is_urgent AND LAST_INSERT_ID() - p_max_queue >= @stocklock_lowest OR p_max_queue = 0 THEN
+          SELECT IF(COUNT(*) > p_max_queue, 'refused', NULL) INTO v_status FROM stocklock_waiters FORCE INDEX (queue)
             WHERE name = p_name AND taken_by = '' AND keep_until_ms > v_now;
-          IF v_is_full THEN
+          IF v_status IS NOT NULL THEN
             DELETE FROM stocklock_waiters WHERE id = p_id;
-            SET v_status = 'refused';
             LEAVE deciding;
           END IF;
         END IF;
@@ -146,18 +163,26 @@ export const ENTER: Procedure = {
     IF v_fence IS NOT NULL THEN
       -- With several holders, the waiter behind must look for itself, since any of them may leave first.
       DO IF(p_permits > 1, RELEASE_LOCK(p_id), p_is_alone AND IS_FREE_LOCK(p_id) AND GET_LOCK(p_id, 0));
-      SELECT CONCAT_WS('\\n', 'granted', v_fence, IFNULL(v_note, ''),
-          GROUP_CONCAT(id, '\\n', job ORDER BY position SEPARATOR '\\n'))
-        INTO v_status FROM stocklock_waiters FORCE INDEX (queue) WHERE name = p_name AND taken_by = p_id;
+      IF p_group IS NOT NULL AND v_position IS NOT NULL THEN
+        SELECT GROUP_CONCAT(id, '\\n', job ORDER BY position SEPARATOR '\\n') INTO v_jobs
+          FROM stocklock_waiters FORCE INDEX (queue) WHERE name = p_name AND taken_by = p_id;
+      END IF;
+      SET v_status = CONCAT_WS('\\n', 'granted', v_fence, IFNULL(v_note, ''), v_jobs);
     END IF;
     IF p_is_alone THEN COMMIT; END IF;
+    IF v_slot IS NOT NULL THEN DO RELEASE_LOCK(v_slot); END IF;
 
-    IF v_status IS NULL AND v_crowd IS NOT NULL THEN
+    IF v_status IS NULL AND p_block_seconds > 0 THEN
       BEGIN
         -- The join stands, so no error may pass for a refusal.
         DECLARE EXIT HANDLER FOR SQLEXCEPTION BEGIN END;
-        SET v_check_at = v_now;
-        IF GET_LOCK(v_crowd, p_block_seconds) THEN SET @stocklock_crowd = v_crowd; END IF;
+        IF v_crowd IS NOT NULL THEN
+          IF GET_LOCK(v_crowd, p_block_seconds) THEN SET @stocklock_crowd = v_crowd; END IF;
+          SET v_check_at = v_now;
+        ELSEIF v_check_at >= v_now + 1000 AND IS_USED_LOCK(IFNULL(v_ahead, '-')) THEN
+          DO GET_LOCK(v_ahead, 1), RELEASE_LOCK(v_ahead);
+          SET v_check_at = v_now;
+        END IF;
         SELECT IFNULL(CONCAT('served\\n', result), 'withdrawn') INTO v_status FROM stocklock_results WHERE id = p_id;
       END;
     END IF;

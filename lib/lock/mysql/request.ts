@@ -9,6 +9,8 @@ type Terms = (...how: Parameters<Call['sql']>) => unknown[];
 
 /** With nobody to block on, a waiter checks at doubling intervals up to this. */
 const MAX_POLL_MS = 50;
+/** How often a job checks once it has too little of its wait left to block, as happens to a whole crowd at once. */
+const LAST_POLL_MS = 250;
 /** The longest that a job blocks in one call. MySQL takes only whole seconds. */
 const MAX_BLOCK_SECONDS = 2;
 /** Kept back from a wait, for the reply and a withdrawal. */
@@ -26,6 +28,7 @@ export class MysqlRequest implements LockRequest {
   #interruptionsBefore?: number;
   #hasLeft = false;
   #isClosed = false;
+  #mayBlock = false;
   /** What the last `enter` said, and which request it named to block on. */
   #status?: Status;
   #ahead?: string;
@@ -100,25 +103,23 @@ export class MysqlRequest implements LockRequest {
 
   async #enter(leaseMs: number, isJoining: boolean): Promise<Status> {
     const { holder, permits, keepMs, maxQueue, isUrgent = false, job } = this.#options;
-    const mayBlock = !isUrgent && this.#session === this.#borrowed && this.#session !== this.#sessions.shared;
-    const seconds = mayBlock
-      ? Math.min(MAX_BLOCK_SECONDS, Math.floor(msUntil(this.#blockUntilMs) / 1000))
-      : 0;
-    const terms = [permits, leaseMs, literal(JSON.stringify(holder)), literal(job?.group)];
-    terms.push(
-      isJoining ? `${keepMs}, ${maxQueue}, ${isUrgent}, ${literal(job?.payload)}` : 'NULL, NULL, NULL, NULL',
-    );
+    const seconds = Math.min(MAX_BLOCK_SECONDS, Math.floor(msUntil(this.#blockUntilMs) / 1000));
+    const hasOwnSession = this.#session === this.#borrowed && this.#session !== this.#sessions.shared;
+    if (isJoining) this.#mayBlock = hasOwnSession && seconds > 0;
+    const terms = [permits, leaseMs, literal(JSON.stringify(holder)), literal(job?.group), isUrgent];
+    const joining = isJoining ? [keepMs, maxQueue, literal(job?.payload)] : ['NULL, NULL, NULL'];
     const all: Terms = (isAlone, isRepeat) => [
       ...terms,
+      ...joining,
       isJoining && !isRepeat,
       isAlone,
-      isAlone ? seconds : 0,
+      isAlone && this.#mayBlock ? seconds : 'NULL',
     ];
-    const lines = await this.#call('enter', all, seconds * 1000);
+    const lines = await this.#call('enter', all, this.#mayBlock ? seconds * 1000 : 0);
     const status = parseStatus(lines);
-    [this.#status, this.#ahead] = [status, lines[2]];
+    [this.#status, this.#ahead] = [status, this.#mayBlock ? undefined : lines[2]];
     if (status.state !== 'waiting' || this.#ahead) return status;
-    this.#pollMs = Math.min(2 * this.#pollMs, MAX_POLL_MS);
+    this.#pollMs = this.#mayBlock && seconds === 0 ? LAST_POLL_MS : Math.min(2 * this.#pollMs, MAX_POLL_MS);
     return { ...status, checkInMs: Math.min(status.checkInMs, this.#pollMs) };
   }
 
