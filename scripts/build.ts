@@ -1,8 +1,12 @@
 import { execFileSync } from 'node:child_process';
-import { chmodSync, rmSync } from 'node:fs';
+import { chmodSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { BUILT_CLI, ROOT } from './bundle.ts';
 
 rmSync(join(ROOT, 'dist'), { recursive: true, force: true });
-execFileSync('tsc', ['--project', 'scripts/tsconfig.build.json'], { cwd: ROOT, stdio: 'inherit' });
+// The second is for `require`, which neither Lambda nor Jest lets load an ES module.
+for (const project of ['build', 'require']) {
+  execFileSync('tsc', ['--project', `scripts/tsconfig.${project}.json`], { cwd: ROOT, stdio: 'inherit' });
+}
+writeFileSync(join(ROOT, 'dist/cjs/package.json'), '{ "type": "commonjs" }\n');
 chmodSync(BUILT_CLI, 0o755);

@@ -4,9 +4,9 @@ import type { IoredisClient } from '../db/redis.ts';
 import type { LockBackend } from '../lock/index.ts';
 import { memoryLocks } from '../lock/memory.ts';
 import { type MysqlLockBackend, mysqlLocks } from '../lock/mysql/index.ts';
-import { redisLocks } from '../lock/redis/index.ts';
+import { type RedisLockBackend, redisLocks } from '../lock/redis/index.ts';
 import { createEngine, type Engine } from './engine.ts';
-import { unavailable } from './errors.ts';
+import { StockError, unavailable } from './errors.ts';
 import { probeLocks, withFallback } from './fallback.ts';
 import { checkHealth, type Health } from './health.ts';
 import { SCHEMA_BEHIND } from './stores/conditions.ts';
@@ -64,6 +64,7 @@ export function openStock({
   const probes = {
     store: () => store.probe(),
     redisLock: onRedis && (() => probeLocks(onRedis)),
+    channels: onRedis && (() => probeChannels(onRedis)),
     mysqlLock: onMysql && choice.strategy.endsWith('-lock') ? () => probeMysqlLocks(onMysql) : undefined,
   };
 
@@ -83,6 +84,12 @@ export function openStock({
       for (const part of [store, ...lockBackends]) part.close();
     },
   };
+}
+
+async function probeChannels(backend: RedisLockBackend): Promise<void> {
+  if (await backend.mayUseChannels()) return;
+  const detail = 'The Redis user may not use the channels stocklock:wake:*, so sales are slow';
+  throw new StockError({ code: 'unavailable', condition: 'no-channels', detail });
 }
 
 async function probeMysqlLocks(backend: MysqlLockBackend): Promise<void> {

@@ -24,7 +24,16 @@ export const STATUS_OF = {
 
 export type ProblemCode = keyof typeof STATUS_OF;
 
-const condition = v.picklist(['ok', 'down', 'schema-behind', 'unsafe', 'read-only', 'locked', 'full']);
+const condition = v.picklist([
+  'ok',
+  'down',
+  'schema-behind',
+  'unsafe',
+  'read-only',
+  'locked',
+  'full',
+  'no-channels',
+]);
 export type Condition = v.InferOutput<typeof condition>;
 export const databasesSchema = v.partial(v.strictObject({ mysql: condition, redis: condition }));
 

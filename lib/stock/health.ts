@@ -3,7 +3,7 @@ import { failureOf } from './stores/conditions.ts';
 import type { StoreName, Strategy } from './strategies.ts';
 
 export interface Health {
-  /** `degraded`: the lock's Redis is in trouble, and sales go on under the MySQL lock. */
+  /** `degraded`: the lock's Redis is in trouble, but sales go on. */
   status: 'ok' | 'degraded' | 'failing';
   store: StoreName;
   strategy: Strategy;
@@ -16,7 +16,7 @@ type Probe = () => Promise<void>;
 
 export async function checkHealth(
   { store, strategy }: Pick<Health, 'store' | 'strategy'>,
-  probes: { store: Probe; redisLock?: Probe; mysqlLock?: Probe },
+  probes: { store: Probe; redisLock?: Probe; mysqlLock?: Probe; channels?: Probe },
 ): Promise<Health> {
   const databases: Health['databases'] = {};
   const failures: StockError[] = [];
@@ -43,6 +43,7 @@ export async function checkHealth(
     !(probes.redisLock || probes.mysqlLock) ||
     passes('mysql', probes.mysqlLock);
   const canSell = (await Promise.all([passes(store, probes.store), tryLocks()])).every(Boolean);
+  if (failures.length === 0) await passes('redis', probes.channels);
   return {
     status: !canSell ? 'failing' : failures.length > 0 ? 'degraded' : 'ok',
     store,

@@ -56,6 +56,19 @@ test('a script that uses both backends exits by itself once its own clients are 
   assert.deepEqual(result, { code: 0, stdout: '1 2 3\n1 2 3\n', stderr: '' });
 });
 
+test('every entry but the engine loads through require, where that cannot load an ES module', async () => {
+  const script = `
+    const { withLock } = require('stocklock');
+    for (const entry of ['client', 'redis', 'mysql', 'conformance']) require('stocklock/' + entry);
+    withLock({ backend: require('stocklock/memory').memoryLocks(), key: 'a' }, () => console.log('held'));`;
+  const flags = ['--no-experimental-require-module', '--input-type=commonjs', '--eval'];
+  assert.deepEqual(await exec(systemNode, [...flags, script], { cwd }), {
+    code: 0,
+    stdout: 'held\n',
+    stderr: '',
+  });
+});
+
 test('the examples compile against the installed types, and a misuse does not', async () => {
   cpSync(join(installed, 'docs/examples'), cwd, { recursive: true });
   const misuse = "import { withLock } from 'stocklock';\nimport { memoryLocks } from 'stocklock/memory';\n";
@@ -78,13 +91,13 @@ test('the examples compile against the installed types, and a misuse does not', 
 
 test('an entry loads neither the other driver nor the service', async () => {
   const allowed = {
-    '.': ['@middy/core', 'valibot'],
+    '.': ['valibot'],
     './redis': [],
     './memory': [],
-    './mysql': ['p-queue'],
+    './mysql': [],
   };
   for (const [entry, packages] of Object.entries(allowed)) {
-    const entryPoints = [join(installed, manifest.exports[entry].default)];
+    const entryPoints = [join(installed, manifest.exports[entry].import)];
     const { metafile } = await build({
       entryPoints,
       bundle: true,
@@ -107,7 +120,7 @@ test('an entry loads neither the other driver nor the service', async () => {
 });
 
 test('the client bundles for a browser, with no driver and nothing of Node', async () => {
-  const entryPoints = [join(installed, manifest.exports['./client'].default)];
+  const entryPoints = [join(installed, manifest.exports['./client'].import)];
   const { metafile } = await build({
     entryPoints,
     bundle: true,

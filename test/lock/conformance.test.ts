@@ -1,5 +1,5 @@
 import { describe, test } from 'node:test';
-import { lockConformance } from '../../lib/lock/conformance.ts';
+import { lockConformance } from '../../lib/conformance/index.ts';
 import { memoryLocks } from '../../lib/lock/memory.ts';
 import { open } from '../support/locks.ts';
 import { mysql, redis } from '../support/world.ts';

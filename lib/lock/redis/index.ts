@@ -11,13 +11,13 @@ import type { LockBackend, LockStatus } from '../backend.ts';
 import { describeHolder, listed } from '../replies.ts';
 import { RedisRequest, type Server } from './request.ts';
 import { CHANNEL_PREFIX, KEY_PREFIX, keysOf, script } from './script.ts';
-import { NO_CHANNELS, Subscriber } from './subscriber.ts';
+import { Subscriber } from './subscriber.ts';
 
 export type { IoredisClient };
 
 export interface RedisLockBackend extends LockBackend {
-  /** Rejects if the Redis user may not publish wake-ups, without which the lock is several times slower. */
-  checkChannels(): Promise<void>;
+  /** Without the right to publish wake-ups, the lock is several times slower. */
+  mayUseChannels(): Promise<boolean>;
 }
 
 const LOCKS_AT_ONCE = 200;
@@ -80,11 +80,11 @@ export function redisLocks(client: IoredisClient): RedisLockBackend {
       }
       return reaped;
     },
-    async checkChannels() {
-      await publish(CHANNEL_PREFIX + subscriber.client, '').catch((cause: Error) => {
-        throw cause.message.startsWith('NOPERM') ? new Error(NO_CHANNELS, { cause }) : cause;
-      });
-    },
+    mayUseChannels: () =>
+      publish(CHANNEL_PREFIX + subscriber.client, '').then(
+        () => true,
+        (error: Error) => !error.message.startsWith('NOPERM'),
+      ),
     close() {
       events.off('close', onDisconnect).off('-node', onDisconnect);
       subscriber.close();

@@ -5,7 +5,7 @@ import { primaries, REPLY_TIMEOUT_MS, type RedisClient } from '../../db/redis.ts
 import { CHANNEL_PREFIX } from './script.ts';
 
 const RETRY_MS = 1000;
-export const NO_CHANNELS = `The Redis user may not use the channels ${CHANNEL_PREFIX}*, so waiters have to poll`;
+const NO_CHANNELS = `The Redis user may not use the channels ${CHANNEL_PREFIX}*, so waiters have to poll`;
 
 /** A backend's one subscription, through which all of its waiters are woken. */
 export class Subscriber {

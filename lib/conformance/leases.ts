@@ -1,69 +1,26 @@
 import assert from 'node:assert/strict';
-import { randomUUID } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { acquire, tryAcquire, withLock } from './acquire.ts';
-import type { LockBackend, LockRequest, LockStatus } from './backend.ts';
-import { LockBusyError, LockLostError } from './errors.ts';
-import { grouped } from './group.ts';
-import { DEFERRED } from './results.ts';
+import {
+  acquire,
+  type Lease,
+  type LockBackend,
+  LockBusyError,
+  LockLostError,
+  resume,
+  tryAcquire,
+  withLock,
+} from '../lock/index.ts';
+import {
+  type Check,
+  deadRequest,
+  lineUp,
+  PATIENCE_MS,
+  SHORT_LEASE_MS,
+  untilQueued,
+  untilStatus,
+} from './support.ts';
 
-/** Each call returns a backend on the same server, as another process would have. The caller closes them. */
-type Open = () => LockBackend;
-type Check = (open: Open, key: string) => Promise<void>;
-
-const SHORT_LEASE_MS = 200;
-const PATIENCE_MS = 20_000;
-
-/** Registers the tests that every backend must pass, with the `test` function of any runner. */
-export function lockConformance(
-  test: (name: string, body: () => Promise<void>) => unknown,
-  open: Open,
-): void {
-  for (const [name, check] of Object.entries(CHECKS)) test(name, () => check(open, randomUUID()));
-}
-
-async function untilStatus(
-  backend: LockBackend,
-  key: string,
-  isReached: (status?: LockStatus) => boolean,
-): Promise<void> {
-  const giveUpAtMs = Date.now() + PATIENCE_MS;
-  while (!isReached((await backend.list([key]))[0])) {
-    assert.ok(Date.now() < giveUpAtMs, 'the lock never reached the expected state');
-    await sleep(5);
-  }
-}
-
-const untilQueued = (backend: LockBackend, key: string, length: number): Promise<void> =>
-  untilStatus(backend, key, (status) => status?.queueLength === length);
-
-/** A request with nobody behind it, like that of a process that died right after joining. */
-async function deadRequest(backend: LockBackend, key: string): Promise<LockRequest> {
-  const holder = { host: 'gone', pid: 0 };
-  const request = backend.request({ key, holder, permits: 1, keepMs: SHORT_LEASE_MS, maxQueue: 10 });
-  await request.enter(SHORT_LEASE_MS);
-  return request;
-}
-
-/** Queues `start(0)`, `start(1)`, ... behind a holder, one after the other, and then lets them go. */
-async function lineUp<Result>(
-  open: Open,
-  key: string,
-  count: number,
-  start: (index: number) => Promise<Result>,
-): Promise<Result[]> {
-  const backend = open();
-  const lease = await acquire({ backend, key });
-  const running: Promise<Result>[] = [];
-  for (let index = 0; index < count; index++) {
-    running.push(start(index));
-    await untilQueued(backend, key, index + 1);
-  }
-  await lease.release();
-  return Promise.all(running);
-}
-
-const CHECKS: Record<string, Check> = {
+export const leaseChecks: Record<string, Check> = {
   async 'one holder at a time, each with a higher fence'(open, key) {
     const backends = [open(), open(), open()];
     const fences: number[] = [];
@@ -246,106 +203,74 @@ const CHECKS: Record<string, Check> = {
     for (const request of dead) request.close();
   },
 
-  async 'one holder serves all waiting jobs in arrival order, and each caller gets its own result'(
-    open,
-    key,
-  ) {
-    const groups: string[][] = [];
-    const serve = (jobs: string[]): string[] => {
-      groups.push(jobs);
-      return jobs.map((job) => `${job}!`);
-    };
-    const jobs = ['a', "b'\\", '😀 "c"', 'd'];
-    const results = await lineUp(open, key, jobs.length, (index) =>
-      grouped({ backend: open(), name: 'shared' }, serve)(key, jobs[index] as string),
-    );
-    assert.deepEqual(groups, [jobs]);
-    assert.deepEqual(
-      results,
-      jobs.map((job) => `${job}!`),
+  async 're-entries that start side by side take turns'(open, key) {
+    const options = { backend: open(), key };
+    let count = 0;
+    async function increment(): Promise<void> {
+      const before = count;
+      await sleep(2);
+      count = before + 1;
+    }
+    async function incrementUnder(within: Lease): Promise<void> {
+      const lease = await acquire({ ...options, within });
+      await increment().finally(() => lease.release());
+    }
+    await withLock(options, () => Promise.all([1, 2, 3].map(() => withLock(options, increment))));
+    const outer = await acquire(options);
+    await Promise.all([outer, outer, outer].map(incrementUnder));
+    assert.equal(count, 6);
+
+    const nested = [
+      await acquire({ ...options, within: outer }),
+      await acquire({ ...options, within: outer }),
+    ];
+    assert.equal(outer.count, 3);
+    for (const lease of [outer, ...nested]) await lease.release();
+    assert.deepEqual(await options.backend.list([key]), []);
+  },
+
+  async 'a minimum hold outlasts both the release and a shorter lease'(open, key) {
+    const startedAtMs = Date.now();
+    await withLock({ backend: open(), key, minHoldMs: 1200, leaseMs: 600 }, () => sleep(250));
+    assert.equal(await tryAcquire({ backend: open(), key }), undefined);
+    await withLock({ backend: open(), key }, () => assert.ok(Date.now() - startedAtMs >= 1190));
+  },
+
+  async 'a lock that is handed over stays taken, and is resumed once'(open, key) {
+    const [backend, keys] = [open(), [key, `${key} too`]];
+    const first = await acquire({ backend, key: keys, leaseMs: 600 });
+    const token = await first.handOver({ forMs: PATIENCE_MS });
+    await first.release();
+    await assert.rejects(acquire({ backend, key, waitMs: 800 }), LockBusyError);
+    const second = await resume({ backend: open(), token, remark: 'second' });
+    await assert.rejects(resume({ backend, token }), LockLostError);
+    const { fence, remark } = (await backend.list([key]))[0]?.holder ?? {};
+    assert.deepEqual([second.fence, fence, remark], [first.fence, first.fenceOf(key), 'second']);
+    const waiter = withLock({ backend, key: keys }, () => {});
+    await second.release();
+    await waiter;
+  },
+
+  async 'a hand-over that nobody resumes expires'(open, key) {
+    const token = await (await acquire({ backend: open(), key })).handOver({ forMs: SHORT_LEASE_MS });
+    await withLock({ backend: open(), key }, () =>
+      assert.rejects(resume({ backend: open(), token }), LockLostError),
     );
   },
 
-  async 'a job that fails leaves the rest of its group alone'(open, key) {
-    const serve = (jobs: number[]): Promise<number>[] =>
-      jobs.map(async (job) => {
-        if (job === 1) throw Object.assign(new RangeError('bad job'), { statusCode: 422 });
-        return job * 10;
-      });
-    const results = await lineUp(open, key, 3, (index) =>
-      grouped({ backend: open(), name: 'shared' }, serve)(key, index).catch(
-        ({ name, message, statusCode }) => [name, message, statusCode],
-      ),
-    );
-    assert.deepEqual(results, [0, ['RangeError', 'bad job', 422], 20]);
-  },
-
-  async 'a holder leaves alone the jobs of another name'(open, key) {
-    const groups: number[][] = [];
-    const serve = (jobs: number[]): number[] => {
-      groups.push(jobs);
-      return jobs;
-    };
-    await lineUp(open, key, 4, (index) =>
-      grouped({ backend: open(), name: `release ${index % 2}` }, serve)(key, index),
-    );
-    assert.deepEqual(groups, [
-      [0, 2],
-      [1, 3],
-    ]);
-  },
-
-  async 'a job without a group name never leaves its own handler'(open, key) {
-    const handlers = ['charge', 'refund'].map((verb) =>
-      grouped({ backend: open() }, (jobs: number[]) => jobs.map(() => verb)),
-    );
-    const results = await lineUp(open, key, 2, async (index) => handlers[index]?.(key, index));
-    assert.deepEqual(results, ['charge', 'refund']);
-  },
-
-  async 'an urgent job goes first, and a full queue does not refuse it'(open, key) {
-    const served: number[] = [];
-    const serve = (jobs: number[]): number[] => jobs.map((job) => served.push(job));
-    await lineUp(open, key, 4, (index) =>
-      grouped({ backend: open(), name: 'shared', maxQueue: 2 }, serve)(key, index, { urgent: index >= 2 }),
-    );
-    assert.deepEqual(served, [2, 3, 0, 1]);
-  },
-
-  async 'a deferred job is served in a later group, once'(open, key) {
-    const served: number[] = [];
-    const serveOne = (jobs: number[]): (number | typeof DEFERRED)[] =>
-      jobs.map((job, index) => (index === 0 && served.push(job) ? job : DEFERRED));
-    const results = await lineUp(open, key, 4, (index) =>
-      grouped({ backend: open(), name: 'shared' }, serveOne)(key, index),
-    );
-    assert.deepEqual([results, served.length], [[0, 1, 2, 3], 4]);
-  },
-
-  async 'a job that gave up is never run'(open, key) {
+  async "a forced release lets the first waiter in, and aborts the holder's signal"(open, key) {
     const backend = open();
-    const seen: string[] = [];
-    const serve = (jobs: string[]): number[] => jobs.map((job) => seen.push(job));
-    const lease = await acquire({ backend, key });
-    await assert.rejects(
-      grouped({ backend: open(), name: 'shared', waitMs: 50 }, serve)(key, 'impatient'),
-      LockBusyError,
+    const stuck = await acquire({ backend, key, leaseMs: 900 });
+    const aborted = new Promise((resolve) => stuck.signal.addEventListener('abort', resolve));
+    const waiter = acquire({ backend: open(), key });
+    await untilQueued(backend, key, 1);
+    assert.deepEqual(
+      [await open().forceRelease(key), await backend.forceRelease(`${key} too`)],
+      [true, false],
     );
-    await lease.release();
-    await grouped({ backend, name: 'shared' }, serve)(key, 'patient');
-    assert.deepEqual(seen, ['patient']);
-  },
-
-  async 'more jobs than fit in one group are all served once'(open, key) {
-    const sizes: number[] = [];
-    const serve = (jobs: string[]): string[] => {
-      sizes.push(jobs.length);
-      return jobs.map((job) => job.slice(0, 1));
-    };
-    const results = await lineUp(open, key, 6, (index) =>
-      grouped({ backend: open(), name: 'shared' }, serve)(key, String(index).repeat(150_000)),
-    );
-    assert.deepEqual(results, ['0', '1', '2', '3', '4', '5']);
-    assert.deepEqual(sizes, [3, 3]);
+    const [next] = await Promise.all([waiter, aborted]);
+    await assert.rejects(stuck.release(), LockLostError);
+    assert.ok(next.fence > stuck.fence);
+    await next.release();
   },
 };
