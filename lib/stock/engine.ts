@@ -6,9 +6,10 @@ import { type Invocation, type LockBackend, locked } from '../lock/index.ts';
 import { describe, StockError } from './errors.ts';
 import type { Call, Commands, Job, WriteName } from './job.ts';
 import { Loader } from './load.ts';
+import { guessFrom, type Note } from './note.ts';
 import { Queue, type SentError, toStockError } from './queue.ts';
 import { type Reader, readersOf } from './reader.ts';
-import { type Settled, settle } from './settle.ts';
+import { type Settlement, settle } from './settle.ts';
 import type { Outcome, StockStore, Writer } from './stores/store.ts';
 
 export interface EngineOptions {
@@ -25,7 +26,7 @@ export interface Engine {
   connect(): Promise<void>;
   lockOptions: Queue['lockOptions'];
   /** What the lock's holder does with everybody's jobs. */
-  settleGroup(jobs: Job[], context: Invocation): Promise<Settled[]>;
+  settleGroup(jobs: Job[], context: Invocation): Promise<Settlement>;
   /** The same path for callers without a middy chain. It rejects with a `StockError` if the rules gave no answer. */
   submit(call: Call): Promise<Outcome>;
   /** Submits a command with no idempotency key, and throws its refusal. */
@@ -52,14 +53,20 @@ export function createEngine({
   const loader = new Loader();
   const clock = { now: nowMs, sleep: (ms: number) => (ms >= 1 ? sleep(ms) : Promise.resolve()) };
 
-  const withWriter = (work: (writer: Writer) => Promise<Settled[]>): Promise<Settled[]> =>
+  const withWriter = (work: (writer: Writer) => Promise<Settlement>): Promise<Settlement> =>
     locksRows && store.withRowLocks ? store.withRowLocks(work) : work(store);
 
   const settleGroup: Engine['settleGroup'] = async (jobs, context) => {
     const remainingMs = context.getRemainingTimeInMillis?.() ?? Number.POSITIVE_INFINITY;
     const limitMs = Math.min(SETTLE_LIMIT_MS, remainingMs - ANSWER_RESERVE_MS);
-    const results = await withWriter((writer) => settle(jobs, { writer, loader, clock, limitMs }));
-    return results.map((result) => (result instanceof StockError ? forSending(result) : result));
+    const guess = locksRows ? undefined : guessFrom(context.lock?.note as Note, jobs, Date.now());
+    const { results, note } = await withWriter((writer) =>
+      settle(jobs, { writer, loader, clock, limitMs, guess }),
+    );
+    return {
+      results: results.map((result) => (result instanceof StockError ? forSending(result) : result)),
+      note,
+    };
   };
 
   const settleUnderLock = locked(queue.lockOptions, settleGroup);

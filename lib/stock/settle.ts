@@ -4,6 +4,7 @@ import { type Decision, decide } from './decide.ts';
 import { busy, outcomeUnknown, StockError, unavailable } from './errors.ts';
 import { isUrgent, type Job } from './job.ts';
 import type { Loader } from './load.ts';
+import { type Guess, type Note, noteAfter } from './note.ts';
 import type { Scope } from './records.ts';
 import type { Outcome, Verdict, Writer } from './stores/store.ts';
 
@@ -15,6 +16,13 @@ export interface SettleOptions {
   clock: { now(): number; sleep(ms: number): Promise<unknown> };
   /** No commit is sent after this long. */
   limitMs: number;
+  /** Tried before the first load. */
+  guess?: Guess;
+}
+
+export interface Settlement {
+  results: Settled[];
+  note?: Note;
 }
 
 /** After this long, the jobs that are left go back to the queue, so that urgent ones can get in. */
@@ -24,16 +32,17 @@ const TURN_MS = 300;
  * Loads, decides and commits the jobs of one inventory, in as many commits as they need, and again whenever
  * another writer got in between. It is safe with no lock at all; a lock only spares it the retries.
  */
-export async function settle(jobs: Job[], options: SettleOptions): Promise<Settled[]> {
+export async function settle(jobs: Job[], options: SettleOptions): Promise<Settlement> {
   const group = new Group(jobs, options);
   try {
+    if (options.guess) await group.commitGuess(options.guess);
     while (!group.isOver) await group.commitNext();
-    return group.results(DEFERRED);
+    return { results: group.results(DEFERRED), note: group.note };
   } catch (error) {
-    if (error instanceof StockError || group.hasDoubts()) return group.results(error as Error);
+    if (error instanceof StockError || group.hasDoubts()) return { results: group.results(error as Error) };
     // One job is at fault. The lock halves a group that throws until that job is alone.
     if (group.settled.size === 0) throw error;
-    return group.results(DEFERRED);
+    return { results: group.results(DEFERRED) };
   }
 }
 
@@ -41,6 +50,7 @@ class Group {
   readonly settled = new Map<Job, Outcome | Error>();
   /** Every job is settled, or it is time to give the lock back. */
   isOver = false;
+  note?: Note;
   readonly #jobs: Job[];
   readonly #options: SettleOptions;
   readonly #startedAtMs: number;
@@ -59,14 +69,27 @@ class Group {
     this.#pending = jobs.toSorted((a, b) => Number(isUrgent(b)) - Number(isUrgent(a)));
   }
 
+  async commitGuess(guess: Guess): Promise<void> {
+    const decision = decide(this.#pending, guess);
+    const { outcomes, commit } = decision;
+    // Whatever the guess cannot settle, such as the last unit, is left to a real load.
+    if (outcomes.length < this.#pending.length || outcomes.some((each) => each instanceof Error)) return;
+    if ((await this.#commit(decision)) !== 'committed') return;
+    this.note = noteAfter(guess.snapshot, commit, guess.loadedAt);
+    this.#advance(decision);
+  }
+
   async commitNext(): Promise<void> {
     const { writer, loader, clock, limitMs } = this.#options;
     const loaded = await loader.load(writer, this.#pending, this.#neededScopes);
+    const loadedAt = { storeMs: loaded.snapshot.nowMs, wallMs: Date.now() };
     const decision = decide(this.#pending, { ...loaded, blocked: this.#conflicts.blocked });
-    if (this.#spentMs() >= limitMs) throw busy('Out of time');
     const verdict = await this.#commit(decision);
 
-    if (verdict === 'committed') return this.#advance(decision);
+    if (verdict === 'committed') {
+      this.note = noteAfter(loaded.snapshot, decision.commit, loadedAt);
+      return this.#advance(decision);
+    }
     if (verdict === 'no reply') return;
     this.#conflicts.note(decision.commit, verdict, clock.now());
     await clock.sleep(Math.min(this.#conflicts.backoffMs(this.#pending.length), limitMs - this.#spentMs()));
@@ -85,6 +108,7 @@ class Group {
   }
 
   async #commit({ commit, outcomes }: Decision): Promise<Verdict | 'no reply'> {
+    if (this.#spentMs() >= this.#options.limitMs) throw busy('Out of time');
     try {
       return await this.#options.writer.commit((this.#jobs[0] as Job).inventory, commit);
     } catch (error) {

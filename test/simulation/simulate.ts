@@ -4,8 +4,9 @@ import { DEFERRED } from '../../lib/lock/index.ts';
 import { audit } from '../../lib/stock/audit.ts';
 import * as commands from '../../lib/stock/commands/index.ts';
 import { decide } from '../../lib/stock/decide.ts';
-import { outcomeUnknown } from '../../lib/stock/errors.ts';
+import { outcomeUnknown, unavailable } from '../../lib/stock/errors.ts';
 import { Loader } from '../../lib/stock/load.ts';
+import { guessFrom } from '../../lib/stock/note.ts';
 import { settle } from '../../lib/stock/settle.ts';
 import { memoryStore } from '../../lib/stock/stores/memory.ts';
 import { EXPIRY_PAGE } from '../../lib/stock/stores/store.ts';
@@ -20,7 +21,7 @@ const GROUPS_EACH = 5;
 
 /**
  * Runs writers on one in-memory store with no lock. The seed decides their commands, whose load or commit
- * comes next, which replies are lost, which records a load gets stale, and how the clock moves. The model then
+ * comes next, which replies are lost, which records a load gets stale, whose note a writer finds, and how the clock moves. The model then
  * takes the commands one at a time in the order of their commits, and must give the same answers and counts.
  *
  * `weaken` is given each commit's guard, to show what happens without a part of it.
@@ -40,8 +41,10 @@ export async function simulate(seed, weaken = (expect) => expect) {
   /** For each job, the answers that the model gave whenever a commit included it. */
   const answers = new Map();
   const earlierLoads = [];
+  const notes = [];
 
   async function load(inventory, wanted) {
+    if (random.oneIn(100)) throw unavailable('down', 'The store is down');
     const snapshot = await store.load(inventory, wanted);
     earlierLoads.push(Object.fromEntries(KINDS.map((kind) => [kind, new Map(snapshot[kind])])));
     for (const kind of KINDS) {
@@ -56,8 +59,9 @@ export async function simulate(seed, weaken = (expect) => expect) {
     return snapshot;
   }
 
-  async function commit({ expect, writes }, { jobs, atMs: decidedAtMs }) {
+  async function commit({ expect, writes }, { jobs, atMs: decidedAtMs, isGuess }) {
     const verdict = await store.commit(INVENTORY, { expect: weaken(expect), writes });
+    if (isGuess) seen.add(`${verdict}-guess`);
     if (verdict !== 'committed') return seen.add('stale') && verdict;
     for (const { id, status } of writes.orders) if (status === 'expired') model.release(id, nowMs);
     for (const { type } of writes.ledger) seen.add(type);
@@ -71,7 +75,9 @@ export async function simulate(seed, weaken = (expect) => expect) {
       if (!answers.has(job)) answers.set(job, []);
       sentAtMs.set(job, nowMs);
     }
-    let decided = null;
+    const found = notes.at(-random.between(1, 2));
+    const guess = guessFrom(found, jobs, found?.loadedAt.wallMs + random.between(0, 250));
+    let decided = guess && { jobs, atMs: guess.snapshot.nowMs, isGuess: true };
     const watchedLoader = {
       async load(...args) {
         const [loaded, pending] = [await loader.load(...args), args[1]];
@@ -96,7 +102,14 @@ export async function simulate(seed, weaken = (expect) => expect) {
       },
     };
     const clock = { now: () => nowMs, sleep: () => inTurn(async () => {}) };
-    const results = await settle(jobs, { writer, loader: watchedLoader, clock, limitMs: 20_000 });
+    const { results, note } = await settle(jobs, {
+      writer,
+      loader: watchedLoader,
+      clock,
+      limitMs: 20_000,
+      guess,
+    });
+    if (note) notes.push(note);
     for (const [index, result] of results.entries())
       endings.push([jobs[index], result, answers.get(jobs[index]).at(-1)]);
     return jobs.filter((_, index) => results[index] === DEFERRED);

@@ -28,9 +28,27 @@ for (const [index, store] of STORES.entries()) {
     test('two copies of one key in one group make one order and two equal answers', async () => {
       const { inventory, problems } = await shop([service], { mask: 5 });
       const copies = times(2, () => jobOf(orderIn(inventory, {}, 'one key')));
-      const [first, second] = await stock.settleGroup(copies, {});
+      const [first, second] = (await stock.settleGroup(copies, {})).results;
       assert.deepEqual(second, { ...first, replayed: true });
       assert.deepEqual(await problems(1), []);
+    });
+
+    test("a holder commits on its predecessor's note without a load, and a wrong note sells nothing", async (t) => {
+      t.mock.timers.enable({ apis: ['Date'], now: Date.now() });
+      const { inventory, problems } = await shop([service], { mask: 3 });
+      const load = t.mock.fn(stock.store.load);
+      const engine = createEngine({ store: { ...stock.store, load }, backend: memoryLocks() });
+      const settle = (note, key) =>
+        engine.settleGroup([jobOf(orderIn(inventory, {}, key))], { lock: { note } });
+
+      const first = await settle(undefined, 'first');
+      const second = await settle(first.note);
+      assert.deepEqual([load.mock.callCount(), second.results[0].value.lines[0].remaining], [1, 1]);
+      const [repeat] = (await settle(second.note, 'first')).results;
+      assert.deepEqual([repeat.replayed, repeat.value.id], [true, first.results[0].value.id]);
+      assert.equal((await settle(first.note)).results[0].value.lines[0].remaining, 0);
+      assert.equal((await settle(second.note)).results[0].refusal.code, 'insufficient-stock');
+      assert.deepEqual(await problems(3), []);
     });
 
     for (const strategy of ['redis-lock', 'mysql-lock']) {
