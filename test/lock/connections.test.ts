@@ -1,6 +1,7 @@
 import assert from 'node:assert/strict';
 import { describe, test } from 'node:test';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { Redis } from 'ioredis';
 import { createConnection, createPool } from 'mysql2/promise';
 import {
   acquire,
@@ -153,6 +154,28 @@ test("an offer that comes after a waiter's periodic check still wakes it", async
   await other.release();
   await witness.wait();
   assert.equal((await Promise.race([request.wait(), sleep(100)]))?.state, 'granted');
+});
+
+test('where a script may not publish, as on a sharded service, its caller wakes the waiter', async (t) => {
+  await redisClient.acl('SETUSER', 'scripts', 'on', '>secret', '~*', '+@all', 'resetchannels');
+  const client = new Redis(redis.url.replace(/\/\/(.*@)?/, '//scripts:secret@'));
+  t.after(() => client.disconnect());
+  t.mock.method(client, 'publish', (...message) => redisClient.publish(...message));
+  const key = unique();
+  const lease = await acquire({ backend: redisLocks(client), key });
+  const request = open(redis.url).request({ permits: 1, key, keepMs: 60_000, maxQueue: 9, holder: {} });
+  await request.enter(1000);
+  await request.wait();
+  await lease.release();
+  assert.equal((await Promise.race([request.wait(), sleep(5000, null, { ref: false })]))?.state, 'granted');
+});
+
+test('20,000 free keys that are taken at once on MySQL are all granted', async () => {
+  const backend = open(mysql.url);
+  const fences = await Promise.all(
+    times(20_000, (n) => withLock({ backend, key: `free ${n}` }, ({ fence }) => fence)),
+  );
+  assert.equal(fences.filter((fence) => fence > 0).length, 20_000);
 });
 
 test('a client or a connection of the wrong kind is named at once', async (t) => {

@@ -1,9 +1,11 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
-import { memoryLocks } from 'stocklock/memory';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { nightlyReport } from '../../docs/examples/cron-job.ts';
 import { reprice } from '../../docs/examples/fenced-update.ts';
-import { open } from '../support/locks.ts';
+import { fiveAtATime } from '../../docs/examples/five-at-a-time.ts';
+import { refundSteps } from '../../docs/examples/two-functions.ts';
+import { open, SERVERS } from '../support/locks.ts';
 import { lab, mysql, redis, sql, times } from '../support/world.ts';
 
 Object.assign(process.env, { REDIS_URL: redis.url, MYSQL_URL: mysql.url });
@@ -20,11 +22,39 @@ test('a lock per product loses no update', async () => {
   );
 });
 
-test('a cron job does not overlap itself', async () => {
-  const backend = memoryLocks();
-  const overlapping = async () => assert.equal(await nightlyReport(backend, assert.fail), 'skipped');
-  for (const _ of [1, 2]) assert.equal(await nightlyReport(backend, overlapping), 'ran');
-});
+for (const [name, { url }] of Object.entries(SERVERS)) {
+  const hosts = times(2, () => open(url));
+
+  test(`a short cron job runs on one of two hosts, although the other is late (${name})`, async () => {
+    const overlapping = async () => assert.equal(await nightlyReport(hosts[1], assert.fail), 'skipped');
+    assert.equal(await nightlyReport(hosts[0], overlapping), 'ran');
+    assert.equal(await nightlyReport(hosts[1], assert.fail), 'skipped');
+  });
+
+  test(`two hosts together make five calls at a time (${name})`, async () => {
+    let [running, most] = [0, 0];
+    const { promise: fiveAreIn, resolve } = Promise.withResolvers();
+    async function call() {
+      most = Math.max(most, ++running);
+      if (running === 5) resolve();
+      await fiveAreIn.then(() => sleep(50));
+      running--;
+    }
+    await Promise.all(times(30, (n) => fiveAtATime(hosts[n % 2], call)));
+    assert.equal(most, 5);
+  });
+
+  test(`a lock spans two functions, and its token works once (${name})`, async () => {
+    const steps = [];
+    const [one, other] = hosts.map((backend) => refundSteps(backend, async (step) => steps.push(step)));
+    const state = await one.request({ orderId: '7' }, {});
+    await assert.rejects(other.request({ orderId: '7' }, {}), { name: 'LockBusyError' });
+    await other.record(state, {});
+    await assert.rejects(one.record(state, {}), { name: 'LockLostError' });
+    await other.request({ orderId: '7' }, {});
+    assert.deepEqual(steps, ['request', 'record', 'request']);
+  });
+}
 
 test('the fence keeps out a holder whose lease ran out', async () => {
   await sql.query('CREATE TABLE prices (id INT PRIMARY KEY, cents INT, fence BIGINT NOT NULL DEFAULT 0)');

@@ -1,5 +1,7 @@
 import assert from 'node:assert/strict';
 import { once } from 'node:events';
+import { Readable } from 'node:stream';
+import { text } from 'node:stream/consumers';
 import { describe, test } from 'node:test';
 import middy from '@middy/core';
 import cors from '@middy/http-cors';
@@ -147,6 +149,48 @@ for (const [name, { url }] of Object.entries(SERVERS)) {
       assert.deepEqual([statusCode, headers['Retry-After']], [503, '1']);
       assert.ok(context.getRemainingTimeInMillis() > 0);
     });
+
+    const FORMS = {
+      lock: (options, work) => middy().use(lock(options)).handler(work),
+      locked: (options, work) => middy().handler(locked(options, work)),
+    };
+    for (const [form, chain] of Object.entries(FORMS)) {
+      test(`a response that is a stream keeps the lock until it ends or breaks (${form})`, async () => {
+        const key = unique();
+        const handler = chain({ backend, key }, (respond) => respond(Readable.from(['a', 'b'])));
+        for (const [respond, finish] of [
+          [(stream) => stream, text],
+          [(body) => ({ body }), ({ body }) => body.destroy()],
+          [(stream) => ({ body: Readable.toWeb(stream) }), ({ body }) => text(body)],
+        ]) {
+          const response = await handler(respond, {});
+          assert.equal(await isHeld(key), true);
+          await finish(response);
+          await until(async () => !(await isHeld(key)));
+        }
+      });
+
+      test(`permits, mode and minHoldMs may depend on the request (${form})`, async () => {
+        const perEvent = ['key', 'permits', 'mode', 'minHoldMs'].map((option) => [
+          option,
+          (event) => event[option],
+        ]);
+        const handler = chain({ backend, waitMs: 0, ...Object.fromEntries(perEvent) }, () => 'ran');
+        const attempt = (event) => handler(event, {}).catch((error) => error.name);
+        const [pool, book] = times(2, () => unique());
+        assert.deepEqual(
+          [
+            await attempt({ key: pool, permits: 2, minHoldMs: 60_000 }),
+            await attempt({ key: pool, permits: 2, minHoldMs: 60_000 }),
+            await attempt({ key: pool, permits: 2 }),
+            await attempt({ key: book, mode: 'shared', minHoldMs: 60_000 }),
+            await attempt({ key: book, mode: 'shared' }),
+            await attempt({ key: book, mode: 'exclusive' }),
+          ],
+          ['ran', 'ran', 'LockBusyError', 'ran', 'ran', 'LockBusyError'],
+        );
+      });
+    }
 
     test('`await using` releases at the end of the block', async () => {
       const key = unique();

@@ -11,6 +11,7 @@ import {
   lab,
   linkTo,
   mysql,
+  redis,
   redisClient,
   sql,
   times,
@@ -250,6 +251,17 @@ test('a full Redis is named as the store, and is left for the MySQL lock as the 
   );
   await redisClient.config('SET', 'maxmemory', '0');
   await assertBack(asStore, stored);
+});
+
+test('a Redis user without channels still sells, and health says why it is slow', async () => {
+  await redisClient.acl('SETUSER', 'deaf', 'on', '>secret', '~*', '+@all', 'resetchannels');
+  const instance = await host({ STOCKLOCK_REDIS_URL: redis.url.replace(/\/\/(.*@)?/, '//deaf:secret@') });
+  const { buy } = await instance.shop({ a: 5 });
+  const { body } = await instance.send('GET /health');
+  assert.deepEqual(
+    [verdict(await buy('a')), body.status, body.databases.redis],
+    ['201', 'degraded', 'no-channels'],
+  );
 });
 
 test('a stalled MySQL sees no handshake dropped, which would count against the address', async (t) => {
