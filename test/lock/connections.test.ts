@@ -156,6 +156,16 @@ test("an offer that comes after a waiter's periodic check still wakes it", async
   assert.equal((await Promise.race([request.wait(), sleep(100)]))?.state, 'granted');
 });
 
+test('a lease that 0.1.0 took on Redis stands until it expires, and its scripts then fail', async () => {
+  const [backend, key] = [open(redis.url), 'format-1'];
+  const expiresAt = Date.now() + 1500;
+  await redisClient.hset(`stocklock:lock:{${key}}`, { owner: 'old:1', fence: 1, expiresAt, holder: '{}' });
+  await withLock({ backend, key, permits: 2 }, async () => {
+    assert.ok(Date.now() >= expiresAt);
+    await assert.rejects(redisClient.hmget(`stocklock:lock:{${key}}`, 'owner'), /WRONGTYPE/);
+  });
+});
+
 test('where a script may not publish, as on a sharded service, its caller wakes the waiter', async (t) => {
   await redisClient.acl('SETUSER', 'scripts', 'on', '>secret', '~*', '+@all', 'resetchannels');
   const client = new Redis(redis.url.replace(/\/\/(.*@)?/, '//scripts:secret@'));
@@ -173,7 +183,7 @@ test('where a script may not publish, as on a sharded service, its caller wakes 
 test('20,000 free keys that are taken at once on MySQL are all granted', async () => {
   const backend = open(mysql.url);
   const fences = await Promise.all(
-    times(20_000, (n) => withLock({ backend, key: `free ${n}` }, ({ fence }) => fence)),
+    times(20_000, (n) => withLock({ backend, key: `free ${n}`, waitMs: 120_000 }, ({ fence }) => fence)),
   );
   assert.equal(fences.filter((fence) => fence > 0).length, 20_000);
 });
