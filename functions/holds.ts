@@ -3,10 +3,10 @@ import { onLambda } from '../lib/hosts/lambda.ts';
 import {
   ANSWER_IN_TIME,
   authorize,
-  connect,
   matchRoute,
   observe,
   parseCall,
+  prepare,
   respond,
   routesOf,
 } from '../lib/http/chain.ts';
@@ -21,7 +21,7 @@ export const handler = onLambda(({ stock, keys, ...api }) =>
       matchRoute(routesOf('holds')),
       authorize(keys),
       parseCall(),
-      connect(stock),
+      prepare(stock),
     ])
     .handler(locked(stock.lockOptions, stock.settleGroup)),
 );

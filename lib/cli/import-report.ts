@@ -1,6 +1,6 @@
 import type { ImportRow, RowVerdict } from '../stock/commands/import-rows.ts';
 import { itemView, type StoredItem } from '../stock/records.ts';
-import { BACKWARD_WINDOW, SETTING_NAMES } from '../stock/rules/items.ts';
+import { blankItem, differsIn, flawOf, SETTING_NAMES } from '../stock/rules/items.ts';
 
 export type Totals = Record<RowVerdict, number>;
 
@@ -19,8 +19,13 @@ export function record(totals: Totals, verdict: RowVerdict, line: number, proble
   if (++totals[verdict] <= MAX_PROBLEMS_SHOWN && problem) console.error(`line ${line}: ${problem}`);
 }
 
-export function problemOf(verdict: RowVerdict, { sku, version }: ImportRow): string | undefined {
-  if (verdict === 'invalid') return BACKWARD_WINDOW;
+export function problemOf(
+  verdict: RowVerdict,
+  { sku, version }: ImportRow,
+  wished?: StoredItem,
+): string | undefined {
+  if (verdict === 'invalid')
+    return (wished && flawOf(wished)) ?? 'its settings do not fit the other items, or the item as it is now';
   if (verdict !== 'conflict') return undefined;
   return version === undefined
     ? `${JSON.stringify(sku)} has sales, and the row has no version to show that it counts them`
@@ -29,14 +34,12 @@ export function problemOf(verdict: RowVerdict, { sku, version }: ImportRow): str
 
 export function describeChange(item: StoredItem | undefined, wished: StoredItem): string {
   const [before, after] = [item && itemView(item), itemView(wished)];
-  const fields = ['available', ...SETTING_NAMES] as const;
-  const differences = before
-    ? fields
-        .filter((field) => before[field] !== after[field])
-        .map((field) => `${field} ${before[field]} -> ${after[field]}`)
-    : fields
-        .filter((field) => after[field] || field === 'available')
-        .map((field) => `${field} ${after[field]}`);
+  const shown = (value: unknown): string => (Array.isArray(value) ? JSON.stringify(value) : String(value));
+  const differences = (['available', ...SETTING_NAMES] as const)
+    .filter(
+      (field) => differsIn(field, item ?? blankItem(wished.sku), wished) || (!item && field === 'available'),
+    )
+    .map((field) => `${field} ${before ? `${shown(before[field])} -> ` : ''}${shown(after[field])}`);
   return `${before ? 'update' : 'create'} ${JSON.stringify(wished.sku)}: ${differences.join(', ')}`;
 }
 

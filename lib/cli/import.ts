@@ -5,10 +5,11 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { pipeline } from 'node:stream/promises';
 import { FileError, type ParsedRow, readRows, unknownHeadings } from '../csv/read.ts';
-import { type ImportRow, planRow } from '../stock/commands/import-rows.ts';
+import { planRow } from '../stock/commands/import-rows.ts';
 import type { Engine } from '../stock/engine.ts';
 import { describe } from '../stock/errors.ts';
 import { describeChange, emptyTotals, problemOf, record, summary, type Totals } from './import-report.ts';
+import { type GoodRow, Takers } from './import-takes.ts';
 import { counted, EXIT_FAILED, withProgress } from './terminal.ts';
 
 export interface ImportOptions {
@@ -22,9 +23,8 @@ interface Job extends ImportOptions {
   path: string;
   bytes: number;
   importId: string;
+  takers: Takers;
 }
-
-type GoodRow = Extract<ParsedRow, { row: ImportRow }>;
 
 /** Small enough that a sale in the same inventory hardly notices a batch. */
 const BATCH_ROWS = 500;
@@ -36,7 +36,7 @@ export async function importFile(stock: Engine, source: string, options: ImportO
   const folder = await mkdtemp(join(tmpdir(), 'stocklock-import-'));
   try {
     const path = join(folder, 'stock.csv');
-    const job: Job = { ...options, stock, path, ...(await copyAside(source, path)) };
+    const job: Job = { ...options, stock, path, takers: new Takers(), ...(await copyAside(source, path)) };
     const ignored = await unknownHeadings(path);
     if (ignored.length > 0) console.error(`Ignoring the columns ${JSON.stringify(ignored)}.`);
     const planned = await withProgress('Checking', job.bytes, (advanceTo) => check(job, advanceTo));
@@ -100,43 +100,49 @@ async function check(job: Job, advanceTo: (bytes: number) => void): Promise<Tota
   await inBatches(job.path, isGood, async (batch) => {
     const items = await reader.items(batch.map(({ row }) => row.sku));
     const changes: string[] = [];
-    for (const { line, row } of batch) {
+    for (const parsed of batch) {
+      const { line, row } = parsed;
       const item = items.get(row.sku);
       const [verdict, wished] = planRow(item, row, job.importId);
-      record(totals, verdict, line, problemOf(verdict, row));
+      record(totals, verdict, line, problemOf(verdict, row, wished));
+      job.takers.consider(parsed, item);
       if (job.dryRun && (verdict === 'create' || verdict === 'update'))
         changes.push(describeChange(item, wished));
     }
     if (changes.length > 0) console.log(changes.join('\n'));
     advanceTo((batch.at(-1) as GoodRow).bytesRead);
   });
+  await job.takers.sort(reader, (sku) => firstLines.has(sku), reject);
   return totals;
 }
 
 async function apply(
-  { stock, inventory, importId, path, skipConflicts }: Job,
+  { stock, inventory, importId, path, skipConflicts, takers }: Job,
   advanceTo: (bytes: number) => void,
 ): Promise<Totals> {
   const totals = emptyTotals();
-  await inBatches(
-    path,
-    (parsed) => 'row' in parsed,
-    async (batch) => {
-      const rows = batch.map(({ row }) => row);
-      const verdicts = await stock
-        .run(inventory, 'importRows', { importId, rows })
-        .catch((cause: unknown) => {
-          throw new Error(`Stopped at line ${batch[0]?.line}; run the same import again to finish it`, {
-            cause,
-          });
-        });
-      for (const [index, verdict] of verdicts.entries()) {
-        const { line, row } = batch[index] as GoodRow;
-        record(totals, verdict, line, skipConflicts ? undefined : problemOf(verdict, row));
-      }
-      advanceTo((batch.at(-1) as GoodRow).bytesRead);
-    },
-  );
+  async function importBatch(batch: GoodRow[]): Promise<void> {
+    const rows = batch.map(({ row }) => row);
+    const verdicts = await stock.run(inventory, 'importRows', { importId, rows }).catch((cause: unknown) => {
+      throw new Error(`Stopped at line ${batch[0]?.line}; run the same import again to finish it`, { cause });
+    });
+    for (const [index, verdict] of verdicts.entries()) {
+      const { line, row } = batch[index] as GoodRow;
+      record(
+        totals,
+        verdict,
+        line,
+        skipConflicts && verdict === 'conflict' ? undefined : problemOf(verdict, row),
+      );
+    }
+  }
+
+  const isPlain = (parsed: ParsedRow): parsed is GoodRow => 'row' in parsed && !takers.has(parsed.row.sku);
+  await inBatches(path, isPlain, async (batch) => {
+    await importBatch(batch.map((parsed) => ({ ...parsed, row: { ...parsed.row, takes: undefined } })));
+    advanceTo((batch.at(-1) as GoodRow).bytesRead);
+  });
+  for (const batch of takers.batches()) await importBatch(batch);
   return totals;
 }
 

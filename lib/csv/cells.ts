@@ -1,6 +1,6 @@
 import * as v from 'valibot';
 import type { ImportRow } from '../stock/commands/import-rows.ts';
-import { MAX_QUANTITY, MAX_STOCK } from '../stock/records.ts';
+import { MAX_QUANTITY, MAX_STOCK, saleSettings } from '../stock/records.ts';
 import { skuSchema, timestampMs, wholeNumber } from '../stock/text.ts';
 import { ROUNDED_NUMBER, TOTALS_LABEL, unguardText } from './text.ts';
 
@@ -53,6 +53,12 @@ const sku = v.pipe(
   skuSchema,
 );
 
+const takes = v.pipe(
+  v.string(),
+  v.parseJson({}, 'must be JSON, like [{"sku":"seat","quantity":1}]'),
+  saleSettings.takes,
+);
+
 export interface Column {
   name: keyof ImportRow;
   schema: v.GenericSchema<string, unknown>;
@@ -67,6 +73,8 @@ export const COLUMNS: Column[] = [
   { name: 'saleStartsAt', schema: orEmpty(timestampMs, null) },
   { name: 'saleEndsAt', schema: orEmpty(timestampMs, null) },
   { name: 'paused', schema: yesOrNo },
+  { name: 'unlimited', schema: yesOrNo },
+  { name: 'takes', schema: orEmpty(takes, []) },
 ];
 
 const simplified = (heading: string): string => heading.toLowerCase().replace(/[\s_-]/g, '');

@@ -16,7 +16,11 @@ export async function writeItems(stock: Engine, inventory: string, destination: 
     // Without the byte order mark, Excel misreads every SKU that is not ASCII.
     yield stringify([COLUMNS], { bom: true });
     for await (const items of pages<StoredItem>((last) => reader.itemsAfter(last?.sku ?? '', PAGE))) {
-      const records = items.map((item) => ({ ...itemView(item), sku: guardText(item.sku) }));
+      const records = items.map((item) => ({
+        ...itemView(item),
+        sku: guardText(item.sku),
+        takes: item.takes[0] && item.takes,
+      }));
       // Quoted wherever a reader might trim the cell or split it on another delimiter.
       yield stringify(records, { columns: COLUMNS, cast: { boolean: String }, quoted_match: /^\s|\s$|[;|]/ });
     }

@@ -25,8 +25,8 @@ export type Run = <Result>(sql: string) => Promise<Result>;
 
 const MIGRATION_TIMEOUT_MS = 600_000;
 const ONE_MIGRATOR = "GET_LOCK(CONCAT('stocklock-migrate-', CRC32(DATABASE())), 100)";
-/** A column or a constraint has been added or dropped already. MySQL has no IF EXISTS for them. */
-const ALREADY_DONE = [1054, 1060, 1091, 1826, 3822];
+/** A column, a key or a constraint has been added or dropped already. MySQL has no IF EXISTS for them. */
+const ALREADY_DONE = [1054, 1060, 1061, 1091, 1826, 3822];
 
 const CREATE_HISTORY = `
   CREATE TABLE IF NOT EXISTS stocklock_migrations (

@@ -28,8 +28,8 @@ export function errorNumber(error: unknown): number {
   return Math.max(errno, 0);
 }
 
-/** An unknown table or procedure. */
-export const isMissingSchema = (error: unknown): boolean => [1146, 1305].includes(errorNumber(error));
+/** An unknown column, table or procedure. */
+export const isMissingSchema = (error: unknown): boolean => [1054, 1146, 1305].includes(errorNumber(error));
 
 export function callbackPool(given: Mysql2Pool): Pool {
   const pool = Object(given).pool ?? given;

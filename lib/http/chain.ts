@@ -17,7 +17,10 @@ export { matchRoute, routesOf } from './routes.ts';
 /** Leaves time to send the 504 that names the idempotency key before Lambda ends the invocation. */
 export const ANSWER_IN_TIME = { timeoutEarlyInMillis: 100 };
 
-export const connect = (stock: Engine): Middleware => ({ name: 'connect', before: () => stock.connect() });
+export const prepare = (stock: Engine): Middleware => ({
+  name: 'prepare',
+  before: ({ internal }) => stock.prepare(internal.call as ApiCall),
+});
 
 /** The handler of a route that only reads, and so takes no lock. */
 export const answerRead =

@@ -101,7 +101,7 @@ function requestFor(
   const query = { inventory, ...(subject && !isPlain && { [subject]: named }), ...(isRead(route) && fields) };
   // Not URLSearchParams, whose "+" for a space not every gateway reads.
   target.search = Object.entries(query)
-    .map(([name, value]) => `${name}=${encodeURIComponent(value)}`)
+    .flatMap(([name, value]) => [value].flat().map((each) => `${name}=${encodeURIComponent(each)}`))
     .join('&');
 
   const headers = new Headers(key ? { authorization: `Bearer ${key}` } : {});

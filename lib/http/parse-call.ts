@@ -30,7 +30,7 @@ export const parseCall = (): Middleware<HttpEvent & ApiCall> => ({
       route,
       command: route.name as WriteName,
       inventory: parse(inventoryOption, inventory, 'inventory'),
-      input: parseInput(route, named, isRead(route) ? withNumbers(route, query) : body),
+      input: parseInput(route, named, isRead(route) ? typed(route, query, event.rawQueryString) : body),
       role,
       idempotencyKey: isRead(route) ? undefined : idempotencyKeyOf(event),
     };
@@ -63,12 +63,14 @@ export function assertReadable(rawQuery: string): void {
   }
 }
 
-function withNumbers(route: Route, query: Record<string, string | undefined>): object {
-  const typed: Record<string, unknown> = query;
+function typed(route: Route, query: Record<string, string | undefined>, rawQuery = ''): object {
+  const fields: Record<string, unknown> = query;
   for (const [name, field] of Object.entries(fieldsOf(route))) {
-    if (kindOf(field) === 'number' && /^\d+$/.test(query[name] ?? '')) typed[name] = Number(query[name]);
+    if (kindOf(field) === 'number' && /^\d+$/.test(query[name] ?? '')) fields[name] = Number(query[name]);
+    // A gateway joins repeated parameters with commas, which a SKU may have too.
+    if (kindOf(field) === 'array') fields[name] = new URLSearchParams(rawQuery).getAll(name);
   }
-  return typed;
+  return fields;
 }
 
 function jsonOf({ body, isBase64Encoded, headers }: HttpEvent): unknown {

@@ -1,6 +1,15 @@
 import { crc32 } from 'node:zlib';
-import { type HoldKey, holdKeys, type Scope, type StoredOrder, scopeOf, splitScope } from './records.ts';
-import { kept } from './rules/orders.ts';
+import {
+  type HoldKey,
+  holdKeys,
+  type Scope,
+  type StoredOrder,
+  scopeOf,
+  splitScope,
+  unitsOf,
+  versionsOf,
+} from './records.ts';
+import { CHAIN_TALLIES } from './rules/retake.ts';
 import { SCAN_PAGE, type StockStore, wanting } from './stores/store.ts';
 
 /** A scan may show a tally twice. */
@@ -26,9 +35,9 @@ export class DerivedRecords {
   expect(order: StoredOrder): void {
     for (const key of holdKeys(order)) this.#addHold(key, 1);
     if (order.customer === undefined || (order.status !== 'held' && order.status !== 'confirmed')) return;
-    for (const line of order.lines) {
-      const scope = scopeOf(line.sku, order.customer);
-      this.#tallies.set(scope, (this.#tallies.get(scope) ?? 0) + kept(line));
+    for (const [sku, units] of unitsOf(order)) {
+      const scope = scopeOf(sku, order.customer);
+      this.#tallies.set(scope, (this.#tallies.get(scope) ?? 0) + units);
     }
   }
 
@@ -37,7 +46,9 @@ export class DerivedRecords {
     for await (const keys of this.#store.holds(this.#inventory))
       for (const key of keys) this.#addHold(key, -1);
     for await (const tallies of this.#store.tallies(this.#inventory)) {
-      for (const [scope, stored] of tallies) this.#compareTally(scope, stored);
+      for (const [scope, stored] of tallies) {
+        if (!CHAIN_TALLIES.includes(splitScope(scope)[1])) this.#compareTally(scope, stored);
+      }
     }
     for (const scope of this.#tallies.keys()) this.#compareTally(scope, 0);
     this.#tallies.clear();
@@ -90,7 +101,8 @@ export class DerivedRecords {
         wanting({ orders: new Set(ids.splice(-SCAN_PAGE)) }),
       );
       for (const order of orders.values()) {
-        for (const { sku } of order?.lines ?? []) this.#wrongTallies.delete(scopeOf(sku, order?.customer));
+        for (const sku of order ? versionsOf(order).keys() : [])
+          this.#wrongTallies.delete(scopeOf(sku, order?.customer));
       }
     }
   }

@@ -1,6 +1,13 @@
 import { DerivedRecords } from './audit-derived.ts';
-import { COUNTS, type Counts, type StoredEntry, type StoredItem, type StoredOrder } from './records.ts';
-import { kept } from './rules/orders.ts';
+import {
+  COUNTS,
+  type Counts,
+  type StoredEntry,
+  type StoredItem,
+  type StoredOrder,
+  unitsOf,
+  versionsOf,
+} from './records.ts';
 import { pages, type StockStore, type VersionRange } from './stores/store.ts';
 
 export interface Drift {
@@ -92,13 +99,13 @@ function addOrder(
   order: StoredOrder,
   startVersions: Map<string, number>,
 ): void {
-  for (const [index, line] of order.lines.entries()) {
-    const sums = orderSums.get(line.sku) ?? { held: 0, sold: 0 };
-    orderSums.set(line.sku, sums);
-    if (order.status === 'held') sums.held += line.quantity;
-    if (order.status === 'confirmed') sums.sold += kept(line);
-    const version = order.itemVersions[index] as number;
-    if (version > (startVersions.get(line.sku) ?? 0)) {
+  const units = unitsOf(order);
+  for (const [sku, version] of versionsOf(order)) {
+    const sums = orderSums.get(sku) ?? { held: 0, sold: 0 };
+    orderSums.set(sku, sums);
+    if (order.status === 'held') sums.held += units.get(sku) ?? 0;
+    if (order.status === 'confirmed') sums.sold += units.get(sku) ?? 0;
+    if (version > (startVersions.get(sku) ?? 0)) {
       sums.recent ??= new Map();
       sums.recent.set(order.id, version);
     }
@@ -128,7 +135,7 @@ function* problemsOf(
 ): Generator<string> {
   if (entries !== item.version) yield `the ledger has ${entries} of its ${item.version} entries`;
   for (const count of COUNTS) {
-    if (item[count] < 0) yield `${count} is negative`;
+    if (item[count] + (count === 'available' ? Math.max(0, item.held) : 0) < 0) yield `${count} is negative`;
     if (item[count] !== ledger[count])
       yield `${count} is ${item[count]}, but the ledger adds up to ${ledger[count]}`;
   }

@@ -45,8 +45,10 @@ type Input<Key extends RouteKey, Fields extends v.GenericSchema> = v.InferOutput
 /** The records to load for a rule. An order brings its items and its customer's tallies with it. */
 export interface Reads {
   skus?: string[];
-  /** Whose tallies of those SKUs. */
-  customer?: string;
+  /** Also what those take, up to about this many items in all. */
+  reach?: number;
+  /** Whose tallies of those items. The customers of `orderIds` come anyway. */
+  customers?: string[];
   orderIds?: string[];
   /** Holds that have expired in these scopes. Those of `skus` come anyway. */
   expiredHolds?: Scope[];
@@ -56,8 +58,10 @@ export interface Rule<Given = never, Result = unknown> {
   /** A purchase waits its turn. Every other command goes ahead of purchases. */
   isPurchase?: true;
   reads(input: Given): Reads;
+  /** Reads, before the lock, history that cannot change and is too long to read under it. */
+  prepare?(reader: Reader, input: Given): Promise<unknown>;
   /** Changes the draft and returns the result, or throws a refusal, which undoes its changes. */
-  rule(draft: Draft, input: Given, newId: string): Result;
+  rule(draft: Draft, input: Given, newId: string, prepared?: unknown): Result;
 }
 
 export interface Query<Given = never, Result = unknown, Source = Reader> {

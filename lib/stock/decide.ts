@@ -67,7 +67,7 @@ function applyOnce(draft: Draft, job: Job): Outcome {
 
 function apply(draft: Draft, job: Job): Outcome {
   try {
-    return { value: draft.atomically(() => ruleOf(job).rule(draft, job.input, job.id)) };
+    return { value: draft.atomically(() => ruleOf(job).rule(draft, job.input, job.id, job.prepared)) };
   } catch (error) {
     if (error instanceof StockError && error.status < 500) return { refusal: error.problem };
     throw error;

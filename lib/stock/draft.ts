@@ -180,20 +180,23 @@ export class Draft {
     const deltas = { availableDelta: available, heldDelta: held, soldDelta: sold };
     this.#ledger.push({ sku, version: moved.version, at: this.nowMs, type, ...deltas, orderId, reason });
     this.cost += ROW_COST + sku.length + (reason?.length ?? 0);
-    if (customer !== undefined && held + sold !== 0) {
-      // A tally that is too low must not keep a hold from ending. The audit reports it.
-      const tally = Math.max(0, this.tally(sku, customer) + held + sold);
-      this.#write(this.#tallies, scopeOf(sku, customer), tally, sku.length + customer.length);
-    }
+    if (customer !== undefined && held + sold !== 0) this.addToTally(sku, customer, held + sold);
     return moved;
+  }
+
+  addToTally(sku: string, customer: string, units: number): void {
+    // A tally that is too low must not keep a hold from ending. The audit reports it.
+    const tally = Math.max(0, this.tally(sku, customer) + units);
+    this.#write(this.#tallies, scopeOf(sku, customer), tally, sku.length + customer.length);
   }
 
   saveOrder(order: StoredOrder): void {
     // A new order's id was made for it, so it is known to be free without a load.
     if (order.version === 0) this.#snapshot.orders.set(order.id, undefined);
-    const names = order.lines.reduce((sum, { sku }) => sum + sku.length + (order.customer?.length ?? 0), 0);
+    const touched = order.parts ? [...order.lines, ...order.parts.flat()] : order.lines;
+    const names = touched.reduce((sum, { sku }) => sum + sku.length + (order.customer?.length ?? 0), 0);
     const isIndexChanged = order.status === 'held' || this.#orders.get(order.id)?.status === 'held';
-    if (isIndexChanged) this.cost += 2 * (order.lines.length * ROW_COST + names);
+    if (isIndexChanged) this.cost += 2 * (touched.length * ROW_COST + names);
     this.#write(this.#orders, order.id, { ...order, version: order.version + 1 }, names);
   }
 
@@ -249,12 +252,14 @@ export class Draft {
   }
 }
 
-/** No count goes below zero. An order only moves units between counts, and nothing else holds any. */
+/** Only a count makes a shortfall. An order only moves units between counts, and nothing else holds any. */
 function assertSound(movement: Movement, moved: StoredItem): void {
   const { type, available = 0, held = 0, sold = 0, orderId } = movement;
-  const negative = COUNTS.find((count) => (movement[count] ?? 0) < 0 && moved[count] < 0);
+  const lowest = { available: type === 'count' ? -moved.held : 0, held: 0, sold: 0 };
+  const negative = COUNTS.find((count) => (movement[count] ?? 0) < 0 && moved[count] < lowest[count]);
   if (negative)
     throw new Error(`The ${type} of "${moved.sku}" would make ${negative} negative; run the audit`);
-  const isBalanced = orderId ? available + held + sold === 0 : held === 0;
+  const isOffTheShelf = moved.unlimited || type === 'write-off';
+  const isBalanced = orderId ? available + (isOffTheShelf ? 0 : held + sold) === 0 : held === 0;
   if (!isBalanced) throw new Error(`The ${type} of "${moved.sku}" does not balance`);
 }

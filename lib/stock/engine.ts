@@ -4,7 +4,7 @@ import { v7 as uuidv7 } from 'uuid';
 import { nowMs } from '../clock.ts';
 import { type Invocation, type LockBackend, locked } from '../lock/index.ts';
 import { describe, StockError } from './errors.ts';
-import type { Call, Commands, Job, WriteName } from './job.ts';
+import { type Call, type Commands, type Job, ruleOf, type WriteName } from './job.ts';
 import { Loader } from './load.ts';
 import { guessFrom, type Note } from './note.ts';
 import { Queue, type SentError, toStockError } from './queue.ts';
@@ -20,10 +20,12 @@ export interface EngineOptions {
   maxQueue?: number;
 }
 
-/** `locked(engine.lockOptions, engine.settleGroup)` gets a call served, once `connect` has resolved. */
+/** `locked(engine.lockOptions, engine.settleGroup)` gets a call served, once `prepare` has resolved. */
 export interface Engine {
   store: StockStore;
   connect(): Promise<void>;
+  /** Does all that must come before the lock. */
+  prepare(call: Call): Promise<void>;
   lockOptions: Queue['lockOptions'];
   /** What the lock's holder does with everybody's jobs. */
   settleGroup(jobs: Job[], context: Invocation): Promise<Settlement>;
@@ -71,9 +73,16 @@ export function createEngine({
 
   const settleUnderLock = locked(queue.lockOptions, settleGroup);
 
+  const reader = readersOf(store, (inventory, which) => run(inventory, 'releaseHolds', which));
+
+  const prepare: Engine['prepare'] = async (call) => {
+    await queue.connect();
+    call.prepared = await ruleOf(call).prepare?.(reader(call.inventory), call.input);
+  };
+
   const submit: Engine['submit'] = async (call) => {
     try {
-      await queue.connect();
+      await prepare(call);
       return await settleUnderLock(call, {} as Context);
     } catch (error) {
       throw call.signal?.aborted && error === call.signal.reason ? error : toStockError(error);
@@ -86,11 +95,12 @@ export function createEngine({
   return {
     store,
     connect: () => queue.connect(),
+    prepare,
     lockOptions: queue.lockOptions,
     settleGroup,
     submit,
     run,
-    reader: readersOf(store, (inventory, which) => run(inventory, 'releaseHolds', which)),
+    reader,
     lockKey: (inventory) => queue.connect().then(() => queue.keyOf(inventory)),
   };
 }

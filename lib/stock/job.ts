@@ -18,6 +18,8 @@ export interface Call {
   inventory: string;
   command: WriteName;
   input: object;
+  /** What the command's `prepare` found. */
+  prepared?: unknown;
   /** Keys are scoped by it. Absent only for commands that are safe to repeat. */
   role?: Role;
   /** Without one, `id` serves as the key. */
@@ -29,7 +31,7 @@ export interface Call {
 }
 
 /** A call as it waits in the lock's queue, for any instance to settle. */
-export interface Job extends Pick<Call, 'id' | 'inventory' | 'command' | 'input'> {
+export interface Job extends Pick<Call, 'id' | 'inventory' | 'command' | 'input' | 'prepared'> {
   receipt?: {
     key: string;
     fingerprint: string;
@@ -59,13 +61,13 @@ export function storedKey(latin1: string): string {
   return bytes.toString('latin1') === latin1 && isUtf8(bytes) ? String(bytes) : latin1;
 }
 
-export function jobOf({ id, inventory, command, input, role, idempotencyKey }: Call): Job {
+export function jobOf({ id, inventory, command, input, prepared, role, idempotencyKey }: Call): Job {
   const receipt: Job['receipt'] = role && {
     key: `${role}:${idempotencyKey ?? id}`,
     fingerprint: fingerprintOf(commands[command] as Route, inventory, input),
     isKeyless: idempotencyKey === undefined || undefined,
   };
-  return { id, inventory, command, input, receipt };
+  return { id, inventory, command, input, prepared, receipt };
 }
 
 /** Of the validated request, so that the order of fields and white space make no difference. Receipts store it. */

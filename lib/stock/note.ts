@@ -2,6 +2,7 @@ import type { Circumstances } from './decide.ts';
 import { isUrgent, type Job, readsOf } from './job.ts';
 import { type StoredItem, scopeOf } from './records.ts';
 import { type Commit, emptySnapshot, type Snapshot, wanting } from './stores/store.ts';
+import { reachedBy, takesIn } from './takes.ts';
 
 // One holder leaves the next what it has just committed, so that the next can commit without a load. That is
 // a guess, and the guard refuses a wrong one like any other stale decision.
@@ -33,10 +34,10 @@ export function guessFrom(note: Note | undefined, jobs: Job[], wallMs: number): 
   const snapshot = emptySnapshot(loadedAt.storeMs + ageMs, wanting());
   for (const item of note.items) snapshot.items.set(item.sku, item);
   for (const job of jobs) {
-    const { skus = [], customer } = readsOf(job);
-    for (const sku of skus) {
+    const { skus = [], customers = [] } = readsOf(job);
+    for (const sku of reachedBy(skus, takesIn(snapshot.items))) {
       if (!snapshot.items.has(sku)) return undefined;
-      if (customer !== undefined) snapshot.tallies.set(scopeOf(sku, customer), undefined);
+      for (const customer of customers) snapshot.tallies.set(scopeOf(sku, customer), undefined);
     }
     if (job.receipt) snapshot.receipts.set(job.receipt.key, undefined);
   }

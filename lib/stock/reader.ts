@@ -1,6 +1,15 @@
 import { nowMs } from '../clock.ts';
 import { unknownItem, unknownOrder } from './errors.ts';
-import { hasRunOut, type StoredEntry, type StoredItem, type StoredOrder, scopeOf } from './records.ts';
+import {
+  ALL,
+  hasRunOut,
+  type OrderKey,
+  type StoredEntry,
+  type StoredItem,
+  type StoredOrder,
+  scopeOf,
+} from './records.ts';
+import { type Shelf, shelves } from './shelf.ts';
 import { EXPIRY_PAGE, type StockStore, type VersionRange, wanting } from './stores/store.ts';
 
 /** Reads from one inventory. They take no lock unless they find an expired hold, which they release first. */
@@ -9,7 +18,10 @@ export interface Reader {
   /** The map may have other items too. */
   items(skus: string[]): Promise<Map<string, StoredItem | undefined>>;
   itemsAfter(sku: string, limit: number): Promise<StoredItem[]>;
+  shelf(skus: string[]): Promise<Shelf>;
   order(id: string): Promise<StoredOrder>;
+  /** The orders that have any of `keys`, in the order of their ids. */
+  ordersUnder(keys: OrderKey[], afterId: string, perRead: number): AsyncIterable<StoredOrder>;
   ledger(range: VersionRange): Promise<StoredEntry[]>;
 }
 
@@ -35,6 +47,14 @@ export function readersOf(store: StockStore, release: Release): (inventory: stri
     const untilMs = nowMs() + RELEASE_BUDGET_MS;
     while ((await release(inventory, { skus: [...skus] })).more && nowMs() < untilMs);
   });
+  // A hold that cannot be released just now stays in the counts, which are true all the same.
+  const tryToRelease = (inventory: string, skus: string[]): Promise<void> =>
+    releaseOn(inventory, skus).catch(() => {});
+  const shelfOf = shelves({
+    items: readItems,
+    orders: async (inventory, orders) => (await store.read(inventory, wanting({ orders }))).orders,
+    release: tryToRelease,
+  });
 
   return (inventory) => {
     const reader: Reader = {
@@ -51,8 +71,7 @@ export function readersOf(store: StockStore, release: Release): (inventory: stri
         const mayBeMore = expiredHolds.length === EXPIRY_PAGE;
         const stale = skus.filter((sku) => items.get(sku)?.held && (mayBeMore || scopes.has(scopeOf(sku))));
         if (stale.length === 0) return items;
-        // A hold that cannot be released just now stays in the counts, which are true all the same.
-        await releaseOn(inventory, stale).catch(() => {});
+        await tryToRelease(inventory, stale);
         return (await readItems(inventory, skus)).items;
       },
 
@@ -73,6 +92,28 @@ export function readersOf(store: StockStore, release: Release): (inventory: stri
         }
       },
 
+      async *ordersUnder(keys, afterId, perRead) {
+        const { expiredHolds } = await store.read(
+          inventory,
+          wanting({ expiredHolds: new Set([scopeOf(ALL)]) }),
+        );
+        if (expiredHolds.length > 0) await tryToRelease(inventory, [ALL]);
+        for (let last = afterId; ; ) {
+          const found = await Promise.all(keys.map((key) => store.findOrders(inventory, key, last, perRead)));
+          const page = found
+            .flat()
+            .sort((a, b) => (a.id < b.id ? -1 : 1))
+            .slice(0, perRead);
+          // An order that changed its status between two searches is in both.
+          for (const order of page) {
+            if (order.id !== last) yield order;
+            last = order.id;
+          }
+          if (page.length < perRead) return;
+        }
+      },
+
+      shelf: (skus) => shelfOf(inventory, skus),
       ledger: (range) => store.ledger(inventory, [range]),
     };
     return reader;

@@ -63,7 +63,8 @@ export async function simulate(seed, weaken = (expect) => expect) {
     const verdict = await store.commit(INVENTORY, { expect: weaken(expect), writes });
     if (isGuess) seen.add(`${verdict}-guess`);
     if (verdict !== 'committed') return seen.add('stale') && verdict;
-    for (const { id, status } of writes.orders) if (status === 'expired') model.release(id, nowMs);
+    const released = writes.ledger.flatMap(({ type, orderId }) => (type === 'expire' ? orderId : []));
+    for (const id of new Set(released)) model.release(id, nowMs);
     for (const { type } of writes.ledger) seen.add(type);
     for (const job of jobs)
       answers.get(job).push(model.apply(job, { nowMs, decidedAtMs, sentAtMs: sentAtMs.get(job) }));

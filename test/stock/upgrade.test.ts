@@ -16,6 +16,10 @@ function fixtureOf(store) {
   return JSON.parse(text.replaceAll(then, later).replaceAll(Date.parse(then), Date.parse(later)));
 }
 
+/** Format 2 shows these on every item, and an item from format 1 must have their defaults. */
+const withoutNewFields = (body) =>
+  JSON.parse(JSON.stringify(body).replaceAll(',"unlimited":false,"takes":[],"shortfall":0', ''));
+
 const fixtures = { mysql: fixtureOf('mysql'), redis: fixtureOf('redis') };
 for (const statement of fixtures.mysql.contents) await sql.query(statement);
 for (const command of fixtures.redis.contents) await redisClient.call(...command);
@@ -23,7 +27,7 @@ const hosts = {};
 for (const store of ['mysql', 'redis'])
   hosts[store] = await host({ STOCKLOCK_STORE: store }, { migrate: false });
 
-test('until MySQL is migrated, it is read but not written', async () => {
+test('until MySQL is migrated, it answers 503', async () => {
   const { send, env } = hosts.mysql;
   assert.deepEqual(
     [
@@ -31,7 +35,7 @@ test('until MySQL is migrated, it is read but not written', async () => {
       await send('PUT /items/new', { available: 1 }),
       await send('GET /health'),
     ].map(verdict),
-    ['200', '503 unavailable', '503 unavailable'],
+    ['503 unavailable', '503 unavailable', '503 unavailable'],
   );
   assert.deepEqual(
     [(await cli('migrate', env)).stdout, (await cli('migrate', env)).stdout],
@@ -51,8 +55,20 @@ for (const [store, { openHold, writes, reads }] of Object.entries(fixtures)) {
     test('every read gives what it gave, and every key replays its answer', async () => {
       for (const { request, body, key, status, answer } of [...reads, ...writes]) {
         const response = await send(request, body, key && { 'idempotency-key': key });
-        assert.deepEqual([response.status, response.body], [status, answer], request);
+        assert.deepEqual([response.status, withoutNewFields(response.body)], [status, answer], request);
       }
+    });
+
+    test('its orders are found by customer and by status', async () => {
+      const found = async (query) => (await send(`GET /orders?${query}`)).body.orders;
+      const placed = writes.filter(
+        ({ request, answer }) => answer.createdAt && !request.includes('inventory='),
+      );
+      const idsOf = (orders) => [...new Set(orders.map(({ id }) => id))].sort();
+      const anns = placed.map(({ answer }) => answer).filter(({ customer }) => customer === 'ann');
+      assert.ok(anns.length > 0);
+      assert.deepEqual(idsOf(await found('customer=ann')), idsOf(anns));
+      assert.deepEqual(idsOf(await found('status=held')), [openHold.id]);
     });
 
     test('limits still count, an open hold can be confirmed, and an expired one is released', async () => {

@@ -3,6 +3,7 @@ import { randomUUID } from 'node:crypto';
 import { test } from 'node:test';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { StockError } from '../../lib/stock/index.ts';
+import { checkoutContract } from './checkout-contract.ts';
 
 const cart = (sku, quantity = 1, more = {}) => ({ lines: [{ sku, quantity }], ...more });
 const codeOf = (promise) =>
@@ -13,6 +14,8 @@ const codeOf = (promise) =>
 
 /** The `Stock` interface as its users see it. `open(inventory)` returns one. */
 export function stockContract(open) {
+  checkoutContract(open);
+
   async function stocked(available) {
     const stock = open(randomUUID());
     await stock.setItem('cap', { available });

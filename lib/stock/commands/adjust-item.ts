@@ -2,7 +2,8 @@ import * as v from 'valibot';
 import { write } from '../command.ts';
 import { invalid } from '../errors.ts';
 import { itemSchema, itemView, MAX_STOCK } from '../records.ts';
-import { readsOfItem, requireStock } from '../rules/items.ts';
+import { readsOfItem } from '../rules/items.ts';
+import { refuseIf, shortage } from '../rules/obstacles.ts';
 import { text, wholeNumber } from '../text.ts';
 
 export const adjustItem = write({
@@ -19,7 +20,8 @@ export const adjustItem = write({
   reads: readsOfItem,
   rule(draft, { sku, delta, reason, soldDelta }) {
     const item = draft.item(sku);
-    requireStock(draft, [{ item, quantity: -delta }]);
+    if (item.unlimited && delta !== 0) throw invalid('delta', `cannot apply, because "${sku}" is unlimited`);
+    refuseIf(draft, shortage([{ item, quantity: -delta }]));
     if (item.available + delta > MAX_STOCK) throw invalid('delta', `would take the stock past ${MAX_STOCK}`);
     return itemView(draft.move(item, { type: 'adjust', available: delta, sold: soldDelta, reason }));
   },

@@ -2,7 +2,7 @@ import * as v from 'valibot';
 import { write } from '../command.ts';
 import { refusal } from '../errors.ts';
 import { orderSchema, orderView } from '../records.ts';
-import { changeOrder, holdExpired, kept, readsOfOrder } from '../rules/orders.ts';
+import { changeOrder, holdExpired, readsOfOrder } from '../rules/orders.ts';
 
 export const cancel = write({
   routeKey: 'POST /orders/{id}/cancel',
@@ -28,10 +28,6 @@ export const cancel = write({
         `The order is ${status}. To cancel it all the same, send {"from": "${status}"}`,
       );
     }
-    return changeOrder(draft, { ...order, status: 'cancelled' }, (line) => ({
-      type: 'cancel',
-      available: kept(line),
-      [status === 'held' ? 'held' : 'sold']: -kept(line),
-    }));
+    return changeOrder(draft, { ...order, status: 'cancelled' }, 'cancel');
   },
 });

@@ -1,22 +1,18 @@
 import * as v from 'valibot';
 import { write } from '../command.ts';
-import { refusal } from '../errors.ts';
-import { itemSchema, itemView, saleSettings } from '../records.ts';
-import { BACKWARD_WINDOW, hasBackwardWindow, readsOfItem, withSettings } from '../rules/items.ts';
+import { itemSchema, itemView, settingChanges } from '../records.ts';
+import { overwrite, withChanges } from '../rules/items.ts';
+import { readsOfSettings } from '../rules/retake.ts';
 
 export const configureItem = write({
   routeKey: 'PATCH /items/{sku}',
   summary: 'Change the terms of sale; null clears one',
   role: 'admin',
-  fields: v.pipe(
-    v.partial(v.strictObject({ ...saleSettings, paused: v.nullable(saleSettings.paused) })),
-    v.minEntries(1, 'must change at least one setting'),
-  ),
+  fields: v.pipe(v.strictObject(settingChanges), v.minEntries(1, 'must change at least one setting')),
   result: itemSchema,
-  reads: readsOfItem,
+  reads: (input) => readsOfSettings([input]),
   rule(draft, { sku, ...changes }) {
-    const configured = withSettings(draft.item(sku), changes);
-    if (hasBackwardWindow(configured)) throw refusal('invalid-request', BACKWARD_WINDOW);
-    return itemView(draft.move(configured, { type: 'configure' }));
+    const item = draft.item(sku);
+    return itemView(overwrite(draft, item, withChanges(item, changes), 'configure'));
   },
 });

@@ -1,7 +1,8 @@
 import * as v from 'valibot';
 import { write } from '../command.ts';
 import { orderSchema } from '../records.ts';
-import { cartFields, placeOrder, readsOfCart } from '../rules/orders.ts';
+import { readsOfCart } from '../rules/cart.ts';
+import { cartFields, placeOrder } from '../rules/orders.ts';
 
 export const deduct = write({
   routeKey: 'POST /deduct-stock',

@@ -1,6 +1,8 @@
 import type { Rule } from '../command.ts';
+import { StockError } from '../errors.ts';
 import type { SaleSettings, StoredItem } from '../records.ts';
-import { blankItem, hasBackwardWindow, SETTING_NAMES, withSettings } from '../rules/items.ts';
+import { blankItem, differsIn, flawOf, overwrite, SETTING_NAMES, withChanges } from '../rules/items.ts';
+import { readsOfSettings } from '../rules/retake.ts';
 
 export interface ImportRow extends Partial<SaleSettings> {
   sku: string;
@@ -13,16 +15,19 @@ export type RowVerdict = 'create' | 'update' | 'unchanged' | 'imported' | 'confl
 
 /** One batch of a CSV import. It is safe to repeat, so it needs no idempotency key. */
 export const importRows: Rule<{ importId: string; rows: ImportRow[] }, RowVerdict[]> = {
-  reads: ({ rows }) => ({ skus: rows.map(({ sku }) => sku) }),
+  reads: ({ rows }) => readsOfSettings(rows),
   rule: (draft, { importId, rows }) =>
     rows.map((row) => {
       const item = draft.findItem(row.sku);
       const [verdict, wished] = planRow(item, row, importId);
-      if (verdict === 'create' || verdict === 'update') {
-        const available = item?.available ?? 0;
-        draft.move({ ...wished, available }, { type: 'import', available: row.available - available });
+      try {
+        if (verdict === 'create' || verdict === 'update')
+          overwrite(draft, item ?? blankItem(row.sku), wished, 'import');
+        return verdict;
+      } catch (error) {
+        if (error instanceof StockError && error.status < 500) return 'invalid';
+        throw error;
       }
-      return verdict;
     }),
 };
 
@@ -32,10 +37,10 @@ export function planRow(
   row: ImportRow,
   importId: string,
 ): [RowVerdict, StoredItem] {
-  const wished = { ...withSettings(item ?? blankItem(row.sku), row), available: row.available, importId };
-  if (hasBackwardWindow(wished)) return ['invalid', wished];
+  const wished = { ...withChanges(item ?? blankItem(row.sku), row), importId };
+  if (flawOf(wished)) return ['invalid', wished];
   if (!item) return ['create', wished];
-  if (item.available === row.available && SETTING_NAMES.every((name) => item[name] === wished[name])) {
+  if (item.available === wished.available && !SETTING_NAMES.some((name) => differsIn(name, item, wished))) {
     return ['unchanged', wished];
   }
   if (item.importId === importId) return ['imported', wished];

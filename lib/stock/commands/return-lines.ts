@@ -1,17 +1,21 @@
 import * as v from 'valibot';
 import { write } from '../command.ts';
 import { refusal } from '../errors.ts';
-import { orderSchema } from '../records.ts';
-import { changeOrder, kept, linesSchema, mergeLines, readsOfOrder } from '../rules/orders.ts';
+import { kept, lineSchema, mergeLines, orderSchema } from '../records.ts';
+import { listOf } from '../rules/cart.ts';
+import { changeOrder, readsOfOrder } from '../rules/orders.ts';
 
 export const returnLines = write({
   routeKey: 'POST /orders/{id}/returns',
-  summary: 'Restock part of a sale',
+  summary: 'Take back part of a sale, to restock it or to write it off',
   role: 'admin',
-  fields: v.strictObject({ lines: linesSchema }),
+  fields: v.strictObject({
+    lines: listOf(lineSchema),
+    restock: v.optional(v.boolean('must be true or false')),
+  }),
   result: orderSchema,
   reads: readsOfOrder,
-  rule(draft, { id, lines }) {
+  rule(draft, { id, lines, restock = true }) {
     const order = draft.order(id);
     if (order.status !== 'confirmed') {
       throw refusal(
@@ -19,7 +23,7 @@ export const returnLines = write({
         `Only a confirmed order takes returns, and this one is ${order.status}`,
       );
     }
-    const returns = mergeLines(lines);
+    const returns = new Map(mergeLines(lines).map(({ sku, quantity }) => [sku, quantity]));
     for (const [sku, quantity] of returns) {
       const line = order.lines.find((candidate) => candidate.sku === sku);
       const returnable = line ? kept(line) : 0;
@@ -33,9 +37,6 @@ export const returnLines = write({
       const quantity = returns.get(line.sku);
       return quantity ? { ...line, returned: (line.returned ?? 0) + quantity } : line;
     });
-    return changeOrder(draft, { ...order, lines: updatedLines }, ({ sku }) => {
-      const quantity = returns.get(sku);
-      return quantity ? { type: 'return', available: quantity, sold: -quantity } : undefined;
-    });
+    return changeOrder(draft, { ...order, lines: updatedLines }, restock ? 'return' : 'write-off');
   },
 });

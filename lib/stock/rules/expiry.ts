@@ -1,5 +1,5 @@
 import { type Draft, NotLoaded } from '../draft.ts';
-import { hasRunOut, type Scope } from '../records.ts';
+import { hasRunOut, type Scope, unitsOf } from '../records.ts';
 import { EXPIRY_PAGE, type Snapshot } from '../stores/store.ts';
 import { changeOrder } from './orders.ts';
 
@@ -27,23 +27,18 @@ export function releaseExpiredHolds(
       left.delete(id);
     } catch (error) {
       if (error instanceof NotLoaded) break;
-      for (const { sku } of snapshot.orders.get(id)?.lines ?? []) expiry.failures.set(sku, error);
+      for (const sku of unitsOf(snapshot.orders.get(id) ?? { lines: [] }).keys())
+        expiry.failures.set(sku, error);
     }
   }
 
-  if (snapshot.expiredHolds.length === EXPIRY_PAGE) return;
+  if (snapshot.expiredHolds.length >= EXPIRY_PAGE) return;
   for (const scope of searched) expiry.clearedScopes.add(scope);
   for (const { scope, orderId } of snapshot.expiredHolds)
     if (left.has(orderId)) expiry.clearedScopes.delete(scope);
 }
 
 function release(draft: Draft, id: string): void {
-  draft.atomically(() =>
-    changeOrder(draft, draft.order(id), ({ quantity }) => ({
-      type: 'expire',
-      available: quantity,
-      held: -quantity,
-    })),
-  );
+  draft.atomically(() => changeOrder(draft, draft.order(id), 'expire'));
   draft.expiry.released++;
 }

@@ -1,18 +1,21 @@
 import type { Reads } from '../command.ts';
 import type { Draft } from '../draft.ts';
 import { refusal } from '../errors.ts';
-import { type SaleSettings, type StoredItem, saleSettings, scopeOf } from '../records.ts';
+import { type SaleSettings, type StoredEntry, type StoredItem, saleSettings } from '../records.ts';
+import { retake } from './retake.ts';
 
 // What the commands on items share.
 
 export const SETTING_NAMES = Object.keys(saleSettings) as (keyof SaleSettings)[];
-export type SettingChanges = { [Name in keyof SaleSettings]?: SaleSettings[Name] | null };
+type Changes = { [Name in keyof SaleSettings]?: SaleSettings[Name] | null } & { available?: number };
 
 const NO_SETTINGS: SaleSettings = {
   limitPerCustomer: null,
   saleStartsAt: null,
   saleEndsAt: null,
   paused: false,
+  unlimited: false,
+  takes: [],
 };
 
 export const blankItem = (sku: string): StoredItem => ({
@@ -27,29 +30,45 @@ export const blankItem = (sku: string): StoredItem => ({
 
 export const readsOfItem = ({ sku }: { sku: string }): Reads => ({ skus: [sku] });
 
-/** An absent setting stays as it is, and a null clears it. */
-export function withSettings(item: StoredItem, changes: SettingChanges): StoredItem {
+/** An absent setting stays as it is, and a null clears it. A shortfall stays unless some stock is put on sale. */
+export function withChanges(item: StoredItem, changes: Changes): StoredItem {
   const given = SETTING_NAMES.filter((name) => changes[name] !== undefined);
-  return { ...item, ...Object.fromEntries(given.map((name) => [name, changes[name] ?? NO_SETTINGS[name]])) };
+  const changed = {
+    ...item,
+    ...Object.fromEntries(given.map((name) => [name, changes[name] ?? NO_SETTINGS[name]])),
+  };
+  const kept = changes.available === 0 ? Math.min(0, item.available) : item.available;
+  return { ...changed, available: changes.available || (changed.unlimited ? 0 : kept) };
 }
 
-export const BACKWARD_WINDOW = 'saleEndsAt: must be after saleStartsAt';
+export const differsIn = (name: keyof StoredItem, one: StoredItem, other: StoredItem): boolean =>
+  JSON.stringify(one[name]) !== JSON.stringify(other[name]);
 
-export const hasBackwardWindow = ({ saleStartsAt, saleEndsAt }: SaleSettings): boolean =>
-  saleStartsAt !== null && saleEndsAt !== null && saleEndsAt <= saleStartsAt;
+export function flawOf({
+  sku,
+  saleStartsAt,
+  saleEndsAt,
+  unlimited,
+  available,
+}: StoredItem): string | undefined {
+  if (saleStartsAt !== null && saleEndsAt !== null && saleEndsAt <= saleStartsAt)
+    return 'saleEndsAt: must be after saleStartsAt';
+  return unlimited && available !== 0 ? `"${sku}" is unlimited, so it has no stock to set` : undefined;
+}
 
-export function requireStock(draft: Draft, wants: { item: StoredItem; quantity: number }[]): void {
-  const short = wants.filter(({ item, quantity }) => quantity > item.available);
-  if (short.length === 0) return;
-  if (short.every(({ item, quantity }) => quantity <= item.available + item.held)) {
-    draft.requireNoExpiredHolds(short.map(({ item }) => scopeOf(item.sku)));
-  }
-  const lines = short.map(({ item: { sku, available }, quantity }) => ({
-    sku,
-    requested: quantity,
-    available,
-  }));
-  throw refusal('insufficient-stock', `Not enough of ${lines.map(({ sku }) => `"${sku}"`).join(', ')}`, {
-    lines,
-  });
+/** Makes `item` into `wished`, or refuses. */
+export function overwrite(
+  draft: Draft,
+  item: StoredItem,
+  wished: StoredItem,
+  type: StoredEntry['type'],
+  reason?: string,
+): StoredItem {
+  const flaw = flawOf(wished);
+  if (flaw) throw refusal('invalid-request', flaw);
+  if (differsIn('takes', item, wished)) retake(draft, item, wished.takes);
+  return draft.move(
+    { ...wished, available: item.available },
+    { type, available: wished.available - item.available, reason },
+  );
 }

@@ -3,58 +3,38 @@ import type { Reads } from '../command.ts';
 import type { Draft, Movement } from '../draft.ts';
 import { refusal, type StockError } from '../errors.ts';
 import {
+  type Contents,
   isoTime,
-  type Line,
-  MAX_QUANTITY,
   type Order,
-  type OrderLine,
   orderView,
-  type StoredItem,
   type StoredOrder,
-  scopeOf,
+  unitsOf,
+  versionsOf,
 } from '../records.ts';
-import { skuSchema, text, wholeNumber } from '../text.ts';
-import { requireStock } from './items.ts';
+import { sellable } from '../takes.ts';
+import { text, wholeNumber } from '../text.ts';
+import { type CartLine, cartLines, fillCart } from './cart.ts';
 
 // What the commands on orders share.
 
-const MAX_LINES = 100;
+export const MAX_HOLD_SECONDS = 86_400;
+export const ttlField = wholeNumber(1, MAX_HOLD_SECONDS);
+export const ownerFields = { customer: v.optional(text(255)), reference: v.optional(text(255)) };
+export const cartFields = { lines: cartLines, ...ownerFields };
 
-export const linesSchema = v.pipe(
-  v.array(v.strictObject({ sku: skuSchema, quantity: wholeNumber(1, MAX_QUANTITY) }), 'must be an array'),
-  v.minLength(1, 'must have at least one line'),
-  v.maxLength(MAX_LINES, `must have at most ${MAX_LINES} lines`),
-);
-
-export const cartFields = { lines: linesSchema, customer: v.optional(text(255)) };
-
-interface Cart {
-  lines: Line[];
-  customer?: string;
+interface Cart extends Pick<Order, 'customer' | 'reference'> {
+  lines: CartLine[];
   /** Makes it a hold. */
   ttlSeconds?: number;
 }
 
-export const readsOfCart = ({ lines, customer }: Cart): Reads => ({
-  skus: lines.map(({ sku }) => sku),
-  customer,
-});
 export const readsOfOrder = ({ id }: { id: string }): Reads => ({ orderIds: [id] });
 
-export function placeOrder(draft: Draft, { lines, customer, ttlSeconds }: Cart, id: string): Order {
-  const wants = Array.from(mergeLines(lines), ([sku, quantity]) => {
-    const item = draft.item(sku);
-    if (item.limitPerCustomer !== null && customer === undefined) {
-      throw refusal('invalid-request', `customer: is required, because "${sku}" has a limit per customer`, {
-        sku,
-      });
-    }
-    return { item, quantity };
-  });
-  for (const { item } of wants) requireOnSale(draft, item);
-  for (const { item, quantity } of wants) requireWithinLimit(draft, item, quantity, customer ?? '');
-  requireStock(draft, wants);
-
+export function placeOrder(
+  draft: Draft,
+  { lines, customer, reference, ttlSeconds }: Cart,
+  id: string,
+): Order {
   const isHold = ttlSeconds !== undefined;
   const order: StoredOrder = {
     version: 0,
@@ -62,62 +42,67 @@ export function placeOrder(draft: Draft, { lines, customer, ttlSeconds }: Cart, 
     status: isHold ? 'held' : 'confirmed',
     lines: [],
     customer,
+    reference,
     createdAt: draft.nowIso,
     expiresAt: isHold ? isoTime(draft.nowMs + ttlSeconds * 1000) : undefined,
     itemVersions: [],
   };
-  for (const { item, quantity } of wants) {
-    const movement: Movement = isHold
-      ? { type: 'hold', orderId: id, available: -quantity, held: quantity }
-      : { type: 'sell', orderId: id, available: -quantity, sold: quantity };
-    const moved = draft.move(item, movement, customer);
-    order.lines.push({ sku: item.sku, quantity, remaining: moved.available });
-    order.itemVersions.push(moved.version);
-  }
-  draft.saveOrder(order);
-  return orderView(order);
+  return changeOrder(draft, order, isHold ? 'hold' : 'sell', fillCart(draft, lines, customer));
 }
 
-function requireOnSale(draft: Draft, { sku, paused, saleStartsAt, saleEndsAt }: StoredItem): void {
-  const closed = (why: string): StockError => refusal('not-on-sale', `The sale of "${sku}" ${why}`, { sku });
-  if (paused) throw closed('is paused');
-  if (saleStartsAt !== null && !draft.hasPassed(saleStartsAt))
-    throw closed(`starts at ${isoTime(saleStartsAt)}`);
-  if (saleEndsAt !== null && draft.hasPassed(saleEndsAt)) throw closed(`ended at ${isoTime(saleEndsAt)}`);
+const NO_UNITS = new Map<string, number>();
+
+/** The units of each item that an order with this status holds, and that it has bought. */
+function positionOf(
+  status: Order['status'] | undefined,
+  units: Map<string, number>,
+): Record<'held' | 'sold', Map<string, number>> {
+  return { held: status === 'held' ? units : NO_UNITS, sold: status === 'confirmed' ? units : NO_UNITS };
 }
 
-function requireWithinLimit(draft: Draft, item: StoredItem, quantity: number, customer: string): void {
-  const { sku, limitPerCustomer } = item;
-  if (limitPerCustomer === null || draft.tally(sku, customer) + quantity <= limitPerCustomer) return;
-  if (item.held > 0) draft.requireNoExpiredHolds([scopeOf(sku, customer)]);
-  throw refusal('limit-exceeded', `"${sku}" is limited to ${limitPerCustomer} per customer`, { sku });
-}
-
-/** Saves `order` as given, and moves each line's item as `movementOf` says. */
+/** Saves `order`, with `contents` as its new lines, and moves each item by the difference to the stored order. */
 export function changeOrder(
   draft: Draft,
   order: StoredOrder,
-  movementOf: (line: OrderLine) => Movement | undefined,
+  type: Movement['type'],
+  contents?: Contents,
 ): Order {
-  const itemVersions = order.lines.map((line, index) => {
-    const movement = movementOf(line);
-    if (!movement) return order.itemVersions[index] as number;
-    const item = draft.findItem(line.sku);
-    if (!item) throw new Error(`Order ${order.id} names an item that is not in the store`);
-    return draft.move(item, { ...movement, orderId: order.id }, order.customer).version;
-  });
-  draft.saveOrder({ ...order, itemVersions });
-  return orderView(order);
-}
+  const stored = order.version > 0 ? draft.findOrder(order.id) : undefined;
+  const [unitsBefore, unitsAfter] = [stored ? unitsOf(stored) : NO_UNITS, unitsOf(contents ?? order)];
+  const [before, after] = [positionOf(stored?.status, unitsBefore), positionOf(order.status, unitsAfter)];
+  const versions = stored ? versionsOf(stored) : new Map<string, number>();
 
-/** The units of a line that the customer still has. */
-export const kept = (line: OrderLine): number => line.quantity - (line.returned ?? 0);
+  for (const sku of new Set([...unitsAfter.keys(), ...unitsBefore.keys()])) {
+    const held = (after.held.get(sku) ?? 0) - (before.held.get(sku) ?? 0);
+    const sold = (after.sold.get(sku) ?? 0) - (before.sold.get(sku) ?? 0);
+    if (sold === 0 && (type === 'return' || type === 'write-off')) continue;
+    const item = draft.findItem(sku);
+    if (!item) throw new Error(`Order ${order.id} names an item that is not in the store`);
+    const available = item.unlimited || type === 'write-off' ? 0 : 0 - held - sold;
+    versions.set(
+      sku,
+      draft.move(item, { type, available, held, sold, orderId: order.id }, order.customer).version,
+    );
+  }
+
+  const { parts } = contents ?? order;
+  const lines =
+    contents?.lines.map(({ sku, quantity }, index) => {
+      const remaining = sellable(sku, parts?.[index] ?? [], (each) => draft.item(each));
+      return { sku, quantity, remaining };
+    }) ?? order.lines;
+  const itemVersions = lines.map(({ sku }) => versions.get(sku) as number);
+  for (const { sku } of lines) versions.delete(sku);
+  const changed = {
+    ...order,
+    lines,
+    parts,
+    itemVersions,
+    otherVersions: versions.size > 0 ? [...versions] : undefined,
+  };
+  draft.saveOrder(changed);
+  return orderView(changed);
+}
 
 export const holdExpired = ({ expiresAt }: Order): StockError =>
   refusal('hold-expired', `The hold expired at ${expiresAt}`);
-
-export function mergeLines(lines: Line[]): Map<string, number> {
-  const merged = new Map<string, number>();
-  for (const { sku, quantity } of lines) merged.set(sku, (merged.get(sku) ?? 0) + quantity);
-  return merged;
-}

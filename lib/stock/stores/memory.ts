@@ -102,6 +102,11 @@ export function memoryStore(now: () => number = Date.now): StockStore {
             .ledgers.get(sku)
             ?.slice(from - 1, to) ?? [],
       ),
+    findOrders: async (name, [index, value], afterId, limit) =>
+      [...open(name).orders.values()]
+        .filter((order) => order[index] === value && order.id > afterId)
+        .sort((a, b) => byBytes(a.id, b.id))
+        .slice(0, limit),
     async *orders(name) {
       yield [...open(name).orders.values()];
     },

@@ -1,5 +1,12 @@
 import type * as v from 'valibot';
-import { kindOf, type Stored, type StoredOrder, storedEntryFields, storedItemFields } from '../records.ts';
+import {
+  type FieldKind,
+  kindOf,
+  type Stored,
+  type StoredOrder,
+  storedEntryFields,
+  storedItemFields,
+} from '../records.ts';
 
 /** The positional form in which both stores keep items and ledger entries. */
 export interface RowFormat<Entry> {
@@ -8,20 +15,30 @@ export interface RowFormat<Entry> {
   parse(json: string): Entry;
 }
 
+function toCell(kind: FieldKind, value: unknown): unknown {
+  if (kind === 'array') return (value as unknown[]).length > 0 ? JSON.stringify(value) : null;
+  return kind === 'boolean' ? Number(value) : value;
+}
+
+/** A row from format 1 lacks its last cells. */
+function fromCell(kind: FieldKind, cell: unknown): unknown {
+  if (kind === 'array') return cell ? JSON.parse(cell as string) : [];
+  return kind === 'boolean' ? Boolean(cell) : cell;
+}
+
 function rowFormat<Fields extends v.ObjectEntries>(fields: Fields): RowFormat<Stored<Fields>> {
   const kinds = Object.entries(fields).map(([name, field]) => ({ name, kind: kindOf(field) }));
   return {
     columns: kinds.map(({ name, kind }) => ({
       name: name.replace(/[A-Z]/g, '_$&').toLowerCase() + (kind === 'time' ? '_ms' : ''),
-      isText: kind === 'text',
+      isText: kind === 'text' || kind === 'array',
     })),
-    toRow: (record: Record<string, unknown>) =>
-      kinds.map(({ name, kind }) => (kind === 'boolean' ? Number(record[name]) : record[name])),
+    toRow: (record: Record<string, unknown>) => kinds.map(({ name, kind }) => toCell(kind, record[name])),
     parse(json) {
       const row: unknown[] = JSON.parse(json);
       const record: Record<string, unknown> = {};
       for (const [index, { name, kind }] of kinds.entries()) {
-        record[name] = kind === 'boolean' ? Boolean(row[index]) : row[index];
+        record[name] = fromCell(kind, row[index]);
       }
       return record as Stored<Fields>;
     },

@@ -1,5 +1,5 @@
 import type { Problem } from '../errors.ts';
-import type { HoldKey, Scope, StoredEntry, StoredItem, StoredOrder } from '../records.ts';
+import type { HoldKey, OrderKey, Scope, StoredEntry, StoredItem, StoredOrder } from '../records.ts';
 
 /** How many entries of the index of holds one load brings. */
 export const EXPIRY_PAGE = 500;
@@ -46,7 +46,7 @@ export interface Snapshot {
   orders: Map<string, StoredOrder | undefined>;
   tallies: Map<Scope, number | undefined>;
   receipts: Map<string, Receipt | undefined>;
-  /** There may be more when these are `EXPIRY_PAGE`. */
+  /** There may be more when these are `EXPIRY_PAGE` or more. */
   expiredHolds: Pick<HoldKey, 'scope' | 'orderId'>[];
 }
 
@@ -104,6 +104,8 @@ export interface StockStore extends Writer {
   items(inventory: string, afterSku: string, limit: number): Promise<StoredItem[]>;
   /** One SKU's entries come in version order. */
   ledger(inventory: string, ranges: VersionRange[]): Promise<StoredEntry[]>;
+  /** By index, in the order of their ids. */
+  findOrders(inventory: string, key: OrderKey, afterId: string, limit: number): Promise<StoredOrder[]>;
   /** Each of these three yields, in pages, every record that exists from its start to its end. Only a tally may repeat. */
   orders(inventory: string): AsyncIterable<StoredOrder[]>;
   tallies(inventory: string): AsyncIterable<[Scope, number][]>;

@@ -24,7 +24,7 @@ function given(list: string, columns: Record<string, string>): string {
 const columnsOf = ({ columns }: RowFormat<unknown>): Record<string, string> =>
   Object.fromEntries(columns.map(({ name, isText }) => [name, isText ? TEXT : 'BIGINT']));
 
-const ITEM = columnsOf(itemRows);
+const ITEM = { ...columnsOf(itemRows), takes: LONG_TEXT };
 const ITEM_NAMES = Object.keys(ITEM);
 const HOLD = { scope: TEXT, expires_at_ms: 'BIGINT', order_id: TEXT };
 

@@ -73,6 +73,7 @@ export function mysqlStore(pool: Mysql2Pool, providerPersists = false): StockSto
     items: async (inventory, afterSku, limit) =>
       (await column(sql.items(inventory, afterSku, limit))).map(itemRows.parse),
     ledger: async (inventory, ranges) => (await column(sql.ledger(inventory, ranges))).map(entryRows.parse),
+    findOrders: async (...search) => (await column(sql.findOrders(...search))).map(parseOrder),
     orders: (inventory) =>
       pages(async (last) => (await column(sql.orders(inventory, last?.id))).map(parseOrder)),
     tallies: (inventory) => pages((last) => select(sql.tallies(inventory, last?.[0]))),

@@ -58,14 +58,23 @@ const CREATE_TABLES = [
   ) ENGINE = InnoDB ROW_FORMAT = DYNAMIC DEFAULT CHARSET = utf8mb4`,
 ];
 
-const FORBID_NEGATIVE_COUNTS = [
+const FORMAT_2 = [
   // Format 1's writers do not guard orders. Without their procedure they answer 503.
   'DROP PROCEDURE IF EXISTS stocklock_commit_v1',
   `ALTER TABLE stocklock_items
-    ADD COLUMN lowest_sold BIGINT NOT NULL DEFAULT 0 COMMENT 'Negative where format 1 left sold negative'`,
+    ADD COLUMN lowest_sold BIGINT NOT NULL DEFAULT 0 COMMENT 'Negative where format 1 left sold negative',
+    ADD COLUMN unlimited BOOLEAN NOT NULL DEFAULT FALSE,
+    ADD COLUMN takes TEXT NULL COMMENT 'JSON'`,
   'UPDATE stocklock_items SET lowest_sold = sold WHERE sold < 0',
   `ALTER TABLE stocklock_items
-    ADD CONSTRAINT stocklock_no_negative_count CHECK (available >= 0 AND held >= 0 AND sold >= lowest_sold)`,
+    ADD CONSTRAINT stocklock_no_negative_count CHECK (available + held >= 0 AND held >= 0 AND sold >= lowest_sold)`,
+  `ALTER TABLE stocklock_orders
+    ADD COLUMN reference VARBINARY(1020) AS (JSON_VALUE(document, '$.reference')) STORED INVISIBLE,
+    ADD COLUMN customer VARBINARY(1020) AS (JSON_VALUE(document, '$.customer')) STORED INVISIBLE,
+    ADD COLUMN status VARBINARY(16) AS (JSON_VALUE(document, '$.status')) STORED INVISIBLE,
+    ADD KEY by_reference (inventory, reference, id),
+    ADD KEY by_customer (inventory, customer, id),
+    ADD KEY by_status (inventory, status, id)`,
 ];
 
-export const migrations: string[][] = [CREATE_TABLES, FORBID_NEGATIVE_COUNTS];
+export const migrations: string[][] = [CREATE_TABLES, FORMAT_2];

@@ -1,6 +1,6 @@
 import { literal, NOW_MS } from '../../../db/mysql.ts';
 import { unavailable } from '../../errors.ts';
-import { ALL, type HoldKey, type Scope, scopeOf } from '../../records.ts';
+import { ALL, type HoldKey, type OrderKey, type Scope, scopeOf } from '../../records.ts';
 import { unsafe } from '../conditions.ts';
 import { entryRows, itemRows, parseOrder, type RowFormat } from '../rows.ts';
 import {
@@ -98,6 +98,16 @@ export const ledger = (inventory: string, ranges: VersionRange[]): string => `
 export const orders = (inventory: string, afterId = ''): string => `
   SELECT ${bytes('document')} FROM stocklock_orders FORCE INDEX (PRIMARY)
   WHERE inventory = ${literal(inventory)} AND id > ${literal(afterId)} ORDER BY id LIMIT ${SCAN_PAGE}`;
+
+export const findOrders = (
+  inventory: string,
+  [index, value]: OrderKey,
+  afterId: string,
+  limit: number,
+): string => `
+  SELECT ${bytes('document')} FROM stocklock_orders FORCE INDEX (by_${index})
+  WHERE inventory = ${literal(inventory)} AND ${index} = ${literal(value)} AND id > ${literal(afterId)}
+  ORDER BY id LIMIT ${limit}`;
 
 export const tallies = (inventory: string, afterScope = ''): string => `
   SELECT scope, quantity FROM stocklock_tallies FORCE INDEX (PRIMARY)

@@ -140,6 +140,14 @@ export function redisStore(client: IoredisClient, providerPersists = false): Sto
       const rows = await run(() => redis.hmget(scripts.keyOf(inventory, 'ledger'), ...fields));
       return rows.filter(isPresent).map(entryRows.parse);
     },
+    async findOrders(inventory, key, afterId, limit) {
+      for (;;) {
+        const found = await run(() =>
+          scripts.findOrders.run(redis, scripts.keysOf(inventory), [...key, afterId, limit]),
+        );
+        if (found) return found.filter(isPresent).map(parseOrder);
+      }
+    },
     async *orders(inventory) {
       for (let from = 0; ; from += SCAN_PAGE) {
         const page = await run(() =>

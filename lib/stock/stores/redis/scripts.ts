@@ -1,6 +1,6 @@
 import { hashTag, LUA_PRELUDE, Script } from '../../../db/redis.ts';
-import { type HoldKey, scopeOf } from '../../records.ts';
-import { EXPIRY_PAGE, RECEIPT_BATCH } from '../store.ts';
+import { type HoldKey, ORDER_INDEXES, STATUSES, scopeOf } from '../../records.ts';
+import { EXPIRY_PAGE, RECEIPT_BATCH, SCAN_PAGE } from '../store.ts';
 
 export const KEY_PREFIX = 'stocklock:stock:v1:';
 
@@ -11,11 +11,12 @@ const PARTS = {
   ledger: 'ledger', // hash: "<version>:<SKU>" to entry row
   orders: 'orders', // hash: id to JSON
   orderIds: 'order-ids', // list, oldest first
+  orderIndex: 'order-index', // sorted set: field, value and id, in byte order
   tallies: 'tallies', // hash: scope to quantity
   holds: 'holds', // sorted set of holdMember(), in byte order
   receipts: 'receipts', // hash: key to JSON
   receiptAges: 'receipt-ages', // sorted set: key by creation time
-  state: 'state', // hash: a count of commits, and what is known of replicas
+  state: 'state', // hash: a count of commits, how many of orderIds are indexed, and what is known of replicas
   format: 'meta', // string: the stored format. Format 1 kept a hash here, so its scripts now fail.
 } as const;
 
@@ -108,11 +109,38 @@ reply[#reply + 1] = expired
 return reply
 `;
 
+/** Every write starts with `claimFormat`, which shuts out the writers of format 1. */
+const WRITING = `
+local function claimFormat()
+  if redis.call('TYPE', format).ok ~= 'string' then redis.call('SET', format, 2) end
+end
+
+local function indexOrders(documents)
+  local outdated, added = {}, {}
+  for _, document in ipairs(documents) do
+    local order = cjson.decode(document)
+    for _, status in ipairs((order.version or 1) > 1 and {${STATUSES.map((status) => `'${status}'`)}} or {}) do
+      table.insert(outdated, 'status\\31' .. status .. '\\31' .. order.id)
+    end
+    for _, field in ipairs({${ORDER_INDEXES.map((field) => `'${field}'`)}}) do
+      if order[field] then
+        table.insert(added, 0)
+        table.insert(added, field .. '\\31' .. order[field] .. '\\31' .. order.id)
+      end
+    end
+  end
+  inChunks('ZREM', orderIndex, outdated)
+  inChunks('ZADD', orderIndex, added)
+end
+
+local function countIndexed() return tonumber(redis.call('HGET', state, 'indexed') or 0) end
+`;
+
 /** `recount` means that nothing was written, because the WAIT that follows would expect too few or too many. */
 export type CommitReply = ['committed' | 'stale'] | ['recount', replicas: number];
 
 /** A script is not rolled back, so every check comes before the first write. */
-export const COMMIT_LUA = `${AS_PRIMARY}
+export const COMMIT_LUA = `${AS_PRIMARY}${WRITING}
 local expectedReplicas, fromMs, untilMs, hasWrites = unpack(nextList())
 if replicas ~= tonumber(expectedReplicas) then return {'recount', replicas} end
 
@@ -134,14 +162,20 @@ if not isGuardMet then return {'stale'} end
 -- With replicas there is always a write, so that the WAIT also covers receipts that were only replayed.
 if hasWrites == '0' and replicas == 0 then return {'committed'} end
 redis.call('HINCRBY', state, 'commits', 1)
-if redis.call('TYPE', format).ok ~= 'string' then redis.call('SET', format, 2) end
+claimFormat()
 inChunks('ZREM', holds, nextList())
-for _, hash in ipairs({items, ledger, orders, tallies, receipts}) do inChunks('HSET', hash, nextList()) end
+for _, hash in ipairs({items, ledger, tallies, receipts}) do inChunks('HSET', hash, nextList()) end
+local idsAndDocuments, documents = nextList(), {}
+inChunks('HSET', orders, idsAndDocuments)
+for index = 2, #idsAndDocuments, 2 do documents[index / 2] = idsAndDocuments[index] end
+indexOrders(documents)
 for _, set in ipairs({skus, holds}) do inChunks('ZADD', set, nextList()) end
 local ages = nextList()
 for index = 1, #ages, 2 do ages[index] = now end
 inChunks('ZADD', receiptAges, ages)
-inChunks('RPUSH', orderIds, nextList())
+local newIds = nextList()
+if countIndexed() == redis.call('LLEN', orderIds) then redis.call('HINCRBY', state, 'indexed', #newIds) end
+inChunks('RPUSH', orderIds, newIds)
 return {'committed'}
 `;
 
@@ -158,6 +192,23 @@ return inChunks('HMGET', items, redis.call('ZRANGEBYLEX', skus, '(' .. ARGV[1], 
 
 export const orders = new Script<Values>(`${SHARED}
 return inChunks('HMGET', orders, redis.call('LRANGE', orderIds, ARGV[1], ARGV[2]))
+`);
+
+/** While orders from format 1 are not indexed, it indexes some and returns nothing. */
+export const findOrders = new Script<string[] | null>(`${SHARED}${WRITING}
+local indexed = countIndexed()
+local ids = redis.call('LRANGE', orderIds, indexed, indexed + ${SCAN_PAGE} - 1)
+if #ids > 0 then
+  claimFormat()
+  indexOrders(inChunks('HMGET', orders, ids))
+  redis.call('HINCRBY', state, 'indexed', #ids)
+  return nil
+end
+local key = ARGV[1] .. '\\31' .. ARGV[2]
+for index, member in ipairs(redis.call('ZRANGEBYLEX', orderIndex, '(' .. key .. '\\31' .. ARGV[3], '(' .. key .. ' ', 'LIMIT', 0, ARGV[4])) do
+  ids[index] = string.sub(member, #key + 2)
+end
+return inChunks('HMGET', orders, ids)
 `);
 
 export const deleteReceipts = new Script<number>(`${SHARED}
