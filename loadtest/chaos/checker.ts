@@ -1,5 +1,14 @@
 import type { Counts, StoredEntry, StoredItem, StoredOrder } from '../../lib/stock/records.ts';
-import { isAnswer, isInDoubt, isRead, type Kind, LIMIT, OPENING_STOCK, type Operation } from './history.ts';
+import {
+  isAnswer,
+  isInDoubt,
+  isRead,
+  type Kind,
+  LIMIT,
+  OPENING_STOCK,
+  type Operation,
+  TAKES,
+} from './history.ts';
 
 // This file imports only types from lib/, so that a mistake in the rules cannot hide itself here.
 
@@ -15,7 +24,10 @@ interface Belief {
   /** The kinds of the commands on it that succeeded, in whatever order. */
   did: Set<Kind>;
   customer?: string;
+  /** By the SKUs of its lines. */
   units: Map<string, number>;
+  /** How many items it took when it was placed. */
+  itemsAtFirst: number;
   seen: Set<unknown>;
 }
 
@@ -35,6 +47,18 @@ function addTo<Key>(totals: Map<Key, number>, key: Key, amount: number): void {
   totals.set(key, (totals.get(key) ?? 0) + amount);
 }
 
+function withTaken(lines: Iterable<[sku: string, quantity: number]>): Map<string, number> {
+  const units = new Map<string, number>();
+  for (const [sku, quantity] of lines) {
+    addTo(units, sku, quantity);
+    for (const taken of TAKES[sku] ?? []) addTo(units, taken.sku, quantity * taken.quantity);
+  }
+  return units;
+}
+
+const pairsOf = ({ lines }: Operation): [string, number][] =>
+  lines.map(({ sku, quantity }) => [sku, quantity]);
+
 export function* violations(history: Operation[], books: Books): Generator<string> {
   const successes = history.filter(succeeded);
   const beliefs = beliefsOf(successes);
@@ -43,11 +67,20 @@ export function* violations(history: Operation[], books: Books): Generator<strin
   const promised = new Map<string, number>();
   for (const belief of beliefs.values()) {
     if (statusOf(belief) === 'confirmed')
-      for (const [sku, units] of belief.units) addTo(promised, sku, units);
+      for (const [sku, units] of withTaken(belief.units)) addTo(promised, sku, units);
   }
+  const supplied = new Map(Object.entries(OPENING_STOCK));
+  for (const operation of successes) {
+    if (operation.kind === 'restock')
+      for (const [sku, units] of pairsOf(operation)) addTo(supplied, sku, units);
+    if (operation.kind === 'write-off')
+      for (const [sku, units] of withTaken(pairsOf(operation))) addTo(supplied, sku, -units);
+  }
+  for (const { sku, type, availableDelta } of books.ledger)
+    if (type === 'count') addTo(supplied, sku, availableDelta);
   for (const item of books.items) {
     yield* inLedger(item, ledgers.get(item.sku) ?? [], onItems.get(item.sku) ?? []);
-    yield* inCounts(item, onItems.get(item.sku) ?? [], promised.get(item.sku) ?? 0);
+    yield* inCounts(item, supplied.get(item.sku) ?? 0, promised.get(item.sku) ?? 0);
   }
   if (books.items.length !== Object.keys(OPENING_STOCK).length) yield 'an item is missing';
   yield* inOrders(beliefs, books);
@@ -73,18 +106,27 @@ function* inAnswers(operation: Operation): Generator<string> {
 
 function beliefsOf(successes: Operation[]): Map<string, Belief> {
   const beliefs = new Map<string, Belief>();
-  for (const { kind, orderId, lines, customer, seen } of successes) {
+  for (const operation of successes) {
+    const { kind, orderId, lines, customer, seen } = operation;
     if (!orderId) continue;
-    const belief = beliefs.get(orderId) ?? { did: new Set(), customer, units: new Map(), seen: new Set() };
+    const belief = beliefs.get(orderId) ?? {
+      did: new Set(),
+      customer,
+      units: new Map(),
+      itemsAtFirst: withTaken(pairsOf(operation)).size,
+      seen: new Set(),
+    };
     beliefs.set(orderId, belief);
     belief.did.add(kind);
     belief.seen.add(seen);
-    for (const { sku, quantity } of lines) addTo(belief.units, sku, kind === 'return' ? -quantity : quantity);
+    if (kind === 'amend') belief.units.clear();
+    const sign = kind === 'return' || kind === 'write-off' ? -1 : 1;
+    for (const { sku, quantity } of lines) addTo(belief.units, sku, sign * quantity);
   }
   return beliefs;
 }
 
-const wasPaid = ({ did }: Belief): boolean => did.has('order') || did.has('confirm');
+const wasPaid = ({ did }: Belief): boolean => did.has('order') || did.has('confirm') || did.has('reacquire');
 
 function statusOf(belief: Belief): string {
   if (belief.did.has('cancel') || belief.did.has('refund')) return 'cancelled';
@@ -103,17 +145,20 @@ function* inOrders(beliefs: Map<string, Belief>, { orders, ledger }: Books): Gen
     const { did, units, seen } = belief;
     const { status = 'lost', lines = [] } = stored.get(id) ?? {};
     if (status !== statusOf(belief)) yield `order ${id} should be ${statusOf(belief)}, but is ${status}`;
-    if (takings.get(id) !== units.size) yield `order ${id} is not in the ledger exactly once`;
+    if (takings.get(id) !== belief.itemsAtFirst) yield `order ${id} is not in the ledger exactly once`;
     if ([...units.values()].some((kept) => kept < 0)) yield `order ${id} returned more than it bought`;
-    if (lines.some(({ sku, quantity, returned = 0 }) => quantity - returned !== units.get(sku)))
-      yield `order ${id} has lost a return`;
-    if (did.has('hold') && did.has('confirm') && did.has('cancel') && !did.has('refund'))
+    if (
+      lines.length !== units.size ||
+      lines.some(({ sku, quantity, returned = 0 }) => quantity - returned !== units.get(sku))
+    )
+      yield `order ${id} has lost a return or a change`;
+    if (did.has('hold') && wasPaid(belief) && did.has('cancel') && !did.has('refund'))
       yield `order ${id} was paid, and cancelled as unpaid`;
-    if (!wasPaid(belief) && (did.has('return') || seen.has('confirmed')))
+    if (!wasPaid(belief) && (did.has('return') || did.has('write-off') || seen.has('confirmed')))
       yield `order ${id} acted as paid without a confirm`;
-    if (seen.has('expired') && status !== 'expired')
+    if (seen.has('expired') && !did.has('reacquire') && status !== 'expired')
       yield `order ${id} was shown as expired, but is ${status}`;
-    if (status === 'confirmed') addTo(perCustomer, belief.customer, units.get('limited') ?? 0);
+    if (status === 'confirmed') addTo(perCustomer, belief.customer, withTaken(units).get('limited') ?? 0);
   }
   for (const [customer, units] of perCustomer)
     if (units > LIMIT) yield `${customer} has ${units}, past the limit`;
@@ -122,9 +167,10 @@ function* inOrders(beliefs: Map<string, Belief>, { orders, ledger }: Books): Gen
 function* inRestocks(history: Operation[], { ledger }: Books): Generator<string> {
   const applied = new Map<string | null, number>();
   for (const { reason } of ledger) addTo(applied, reason, 1);
-  for (const operation of history.filter(({ kind }) => kind === 'restock')) {
+  for (const operation of history.filter(({ kind }) => kind === 'restock' || kind === 'count')) {
     const times = applied.get(operation.key) ?? 0;
-    if (times !== Number(succeeded(operation))) yield `restock ${operation.key} was applied ${times} times`;
+    if (times !== Number(succeeded(operation)))
+      yield `${operation.kind} ${operation.key} was applied ${times} times`;
   }
 }
 
@@ -140,11 +186,14 @@ function* inLedger(item: StoredItem, ledger: StoredEntry[], operations: Operatio
     counts.available += availableDelta;
     counts.held += heldDelta;
     counts.sold += soldDelta;
-    lowest = Math.min(lowest, counts.available, counts.held, counts.sold);
-    if (isPaused && (type === 'sell' || type === 'hold'))
+    lowest = Math.min(lowest, counts.available + counts.held, counts.held, counts.sold);
+    if (availableDelta < 0 && type !== 'count') lowest = Math.min(lowest, counts.available);
+    if (isPaused && availableDelta < 0 && type !== 'reacquire')
       yield `${item.sku} was sold while paused, at version ${version}`;
-    for (const { key, kind, seen } of shown.get(String(version)) ?? []) {
+    for (const { key, kind, lines, seen } of shown.get(String(version)) ?? []) {
       if (differs(seen as Counts)) yield `${key} was shown counts that ${item.sku} never had`;
+      if (kind === 'count' && counts.available + counts.held !== lines[0]?.quantity)
+        yield `${key} did not leave what it counted`;
       if (kind === 'pause' || kind === 'resume') isPaused = kind === 'pause';
     }
   }
@@ -154,13 +203,9 @@ function* inLedger(item: StoredItem, ledger: StoredEntry[], operations: Operatio
 
 function* inCounts(
   { sku, available, held, sold }: StoredItem,
-  operations: Operation[],
+  supplied: number,
   promised: number,
 ): Generator<string> {
-  const supplied = operations.reduce(
-    (sum, { lines }) => sum + (lines[0]?.quantity ?? 0),
-    OPENING_STOCK[sku] ?? 0,
-  );
   if (promised > supplied) yield `${sku} is oversold: ${promised} promised of ${supplied}`;
   if (sold !== promised || held !== 0 || available !== supplied - promised) {
     yield `${sku} has ${available} available, ${held} held and ${sold} sold, but clients bought ${promised} of ${supplied}`;

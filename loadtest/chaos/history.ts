@@ -1,14 +1,21 @@
 export type Kind =
   | 'order'
   | 'hold'
+  | 'amend'
+  | 'extend'
   | 'confirm'
+  | 'reacquire'
   | 'cancel'
   | 'refund'
   | 'return'
+  | 'write-off'
   | 'restock'
+  | 'count'
   | 'pause'
   | 'resume'
   | 'read item'
+  | 'read availability'
+  | 'read orders'
   | 'read order';
 
 /** What one client asked for and was told, as the client saw it. A `refund` cancels from `confirmed`. */
@@ -16,6 +23,7 @@ export interface Operation {
   inventory: string;
   key: string;
   kind: Kind;
+  /** A line for `EITHER` is replaced by the one that the answer names. */
   lines: { sku: string; quantity: number }[];
   customer?: string;
   /** The order that it acted on, or made. */
@@ -45,6 +53,17 @@ export const CATALOGUE = Array.from({ length: 100 }, (_, index) => `${index} "é
 /** `scarce` is sold out most of the time, `limited` has a limit per customer, and `seasonal` is often paused. */
 export const OPENING_STOCK: Record<string, number> = {
   scarce: 20,
+  counted: 20,
+  spare: 10_000_000,
+  kit: 10_000_000,
   ...Object.fromEntries(['limited', 'seasonal', 'plenty', ...CATALOGUE].map((sku) => [sku, 10_000_000])),
 };
 export const LIMIT = 3;
+export const TAKES: Record<string, Operation['lines']> = {
+  kit: [
+    { sku: 'scarce', quantity: 1 },
+    { sku: 'limited', quantity: 2 },
+  ],
+};
+/** Stands for a choice of `counted`, whose stock an operator keeps counting, or else `spare`. */
+export const EITHER = 'counted or spare';

@@ -11,7 +11,7 @@ import { drive } from '../driver.ts';
 import type { Instance, Lab } from '../lab.ts';
 import { Random } from '../random.ts';
 import { type Books, violations } from './checker.ts';
-import { LIMIT, OPENING_STOCK, type Operation } from './history.ts';
+import { LIMIT, OPENING_STOCK, type Operation, TAKES } from './history.ts';
 import { Shopper } from './shopper.ts';
 
 export interface SaleOptions {
@@ -50,7 +50,11 @@ export async function startSale(lab: Lab, options: SaleOptions): Promise<Sale> {
     available,
     limitPerCustomer: sku === 'limited' ? LIMIT : null,
   }));
-  for (const inventory of inventories) await stockUp(service, inventory, rows);
+  for (const inventory of inventories) {
+    await stockUp(service, inventory, rows);
+    for (const [sku, takes] of Object.entries(TAKES))
+      await service.stock.run(inventory, 'configureItem', { sku, takes });
+  }
   const instances = await Promise.all(
     instanceEnvs.map((env) => lab.serve({ ...env, STOCKLOCK_LOG_LEVEL: 'warn' }, contender)),
   );
@@ -127,7 +131,8 @@ async function unsellable(shopper: Shopper, customer: string): Promise<string[]>
     const { attempts } = await shopper.perform({ kind, lines: [{ sku, quantity }], customer });
     return attempts.some(({ status }) => status === 200 || status === 201);
   };
-  await succeeds('restock', 'scarce');
+  await succeeds('restock', 'scarce', 2);
+  await succeeds('count', 'counted');
   await succeeds('resume', 'seasonal', 0);
   const skus = Object.keys(OPENING_STOCK);
   const sold = await Promise.all(skus.map((sku) => succeeds('order', sku)));

@@ -3,10 +3,11 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import * as commands from '../../lib/stock/commands/index.ts';
 import type { Call, Send } from '../client.ts';
 import type { Random } from '../random.ts';
-import { type Attempt, CATALOGUE, isAnswer, isInDoubt, isRead, type Operation } from './history.ts';
+import { type Attempt, CATALOGUE, EITHER, isAnswer, isInDoubt, isRead, type Operation } from './history.ts';
 
 const MAX_ATTEMPTS = 400;
 const RETRY_PAUSE_MS = 100;
+const LATE_PAYMENT_MS = 1100;
 const ABANDONED_AT_ONCE = 150;
 
 type Intent = Pick<Operation, 'kind' | 'lines' | 'customer' | 'orderId'>;
@@ -39,6 +40,8 @@ export class Shopper {
     const on = (sku: string, kind: Operation['kind'], quantity = 0): Promise<Operation> =>
       this.perform({ kind, lines: [{ sku, quantity }] });
     if (random.oneIn(8)) return on('scarce', 'restock', random.between(1, 3));
+    if (random.oneIn(20)) return on('counted', 'count', random.between(0, 12));
+    if (random.oneIn(20)) return on('kit', random.pick(['read availability', 'read orders']));
     if (random.oneIn(40)) return on('seasonal', random.pick(['pause', 'resume', 'resume']));
     if (random.oneIn(5)) return on(random.pick(['scarce', 'plenty', random.pick(CATALOGUE)]), 'read item');
     if (!random.oneIn(1000)) return this.#checkOut();
@@ -51,7 +54,8 @@ export class Shopper {
     const key = `${this.#name}.${this.history.length}`;
     const operation: Operation = { ...intent, inventory: this.#inventory, key, attempts: [] };
     this.history.push(operation);
-    const call = { ...this.#toCall(operation), query: { inventory: this.#inventory }, idempotencyKey: key };
+    const { query, ...rest } = this.#toCall(operation);
+    const call = { ...rest, query: { ...query, inventory: this.#inventory }, idempotencyKey: key };
     const { attempts } = operation;
     while (attempts.length < MAX_ATTEMPTS) {
       const attempt = await this.#attempt(call, operation);
@@ -68,24 +72,37 @@ export class Shopper {
   #cart(): Pick<Operation, 'lines' | 'customer'> {
     const random = this.#random;
     const skus = new Set([
-      random.pick(['scarce', 'limited', 'seasonal', 'plenty']),
+      random.pick(['scarce', 'limited', 'seasonal', 'plenty', 'kit', EITHER]),
       random.pick(['plenty', 'plenty', 'scarce']),
     ]);
     const large = random.oneIn(60) ? CATALOGUE.slice(0, random.between(1, 100 - skus.size)) : [];
     const lines = [...skus, ...large].map((sku) => ({ sku, quantity: random.between(1, 2) }));
     const customer = `customer ${Math.floor(this.history.length / 10)}.${random.between(1, 8)}`;
     if (large.length > 0) return { lines, customer: customer.padEnd(255, '-') };
-    return { lines, customer: skus.has('limited') ? customer : undefined };
+    return { lines, customer: skus.has('limited') || skus.has('kit') ? customer : undefined };
   }
 
   async #checkOut(): Promise<void> {
     const random = this.#random;
-    const cart = this.#cart();
-    const { orderId } = await this.perform({ kind: random.pick(['order', 'hold']), ...cart });
+    const placed = await this.perform({ kind: random.pick(['order', 'hold']), ...this.#cart() });
+    const { orderId, customer } = placed;
+    let { lines } = placed;
+    // Changes of lines do not race each other, or no client could know which came last.
+    if (orderId && customer && placed.kind === 'hold' && random.oneIn(2)) {
+      const [amended] = await Promise.all([
+        this.perform({ kind: 'amend', orderId, lines: this.#cart().lines }),
+        this.perform({ kind: random.pick(['extend', 'confirm', 'cancel']), orderId, lines: [] }),
+      ]);
+      if (amended.seen) lines = amended.lines;
+    }
+    if (orderId && placed.kind === 'hold' && random.oneIn(10)) await sleep(LATE_PAYMENT_MS);
     const step = (): Promise<Operation> => {
       const kind = random.pick([
         'confirm',
         'confirm',
+        'reacquire',
+        'extend',
+        'write-off',
         'cancel',
         'refund',
         'return',
@@ -96,7 +113,7 @@ export class Shopper {
       return this.perform({
         kind,
         orderId,
-        lines: kind === 'return' ? [{ ...random.pick(cart.lines), quantity: 1 }] : [],
+        lines: kind === 'return' || kind === 'write-off' ? [{ ...random.pick(lines), quantity: 1 }] : [],
       });
     };
     for (let rounds = orderId ? random.between(0, 2) : 0; rounds > 0; rounds--) {
@@ -109,20 +126,39 @@ export class Shopper {
       .pick(this.#instances)(call)
       .catch(() => undefined);
     if (!response) return { status: 0 };
-    const { code, id, status, version, available, held, sold } = JSON.parse(response.body);
+    const { code, id, status, lines, version, available, shortfall, held, sold } = JSON.parse(response.body);
     operation.orderId ??= id;
-    if (!code) operation.seen = id ? status : { version, available, held, sold };
+    if (!code) operation.seen = id ? status : { version, available: available - shortfall, held, sold };
+    if (!code && operation.lines[0]?.sku === EITHER) operation.lines[0].sku = lines[0].sku;
     const replayed = 'idempotent-replayed' in response.headers;
     return { status: response.statusCode, code, replayed, digest: hash('md5', response.body, 'base64') };
   }
 
   #toCall({ kind, lines, customer, orderId = '', key }: Operation): Call {
     const params = { id: orderId, sku: lines[0]?.sku ?? '' };
+    const cart = lines.map(({ sku, quantity }) =>
+      sku === EITHER ? { anyOf: sku.split(' or '), quantity } : { sku, quantity },
+    );
+    const ttlSeconds = this.#random.between(1, 2);
     switch (kind) {
       case 'order':
-        return { route: commands.deduct, body: { lines, customer } };
+        return { route: commands.deduct, body: { lines: cart, customer } };
       case 'hold':
-        return { route: commands.hold, body: { lines, customer, ttlSeconds: this.#random.between(1, 2) } };
+        return { route: commands.hold, body: { lines: cart, customer, reference: key, ttlSeconds } };
+      case 'amend':
+        return { route: commands.amend, params, body: { lines: cart } };
+      case 'extend':
+        return { route: commands.amend, params, body: { ttlSeconds } };
+      case 'reacquire':
+        return { route: commands.confirm, params, body: { ifExpired: 'reacquire' } };
+      case 'write-off':
+        return { route: commands.returnLines, params, body: { lines, restock: false } };
+      case 'count':
+        return { route: commands.countItem, params, body: { onHand: lines[0]?.quantity, reason: key } };
+      case 'read availability':
+        return { route: commands.availability, query: { sku: params.sku } };
+      case 'read orders':
+        return { route: commands.findOrders, query: { status: 'held', limit: '5' } };
       case 'confirm':
       case 'cancel':
         return { route: commands[kind], params };
