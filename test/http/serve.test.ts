@@ -1,6 +1,7 @@
 import assert from 'node:assert/strict';
 import { readFileSync } from 'node:fs';
 import { test } from 'node:test';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { health } from '../../lib/http/status.ts';
 import { acquire } from '../../lib/lock/index.ts';
 import { httpClient, KEYS, order } from '../../loadtest/client.ts';
@@ -140,6 +141,8 @@ test('a commit whose reply never comes is a 504, whose key then gets the order',
   const { link, url } = await linkTo(mysql.url);
   const { buy, problems } = await host({ STOCKLOCK_MYSQL_URL: url });
   await buy();
+  // The first order's note must be too old to use.
+  await sleep(300);
   const before = link.requests;
   link.delayMs = 300;
   const answer = buy();

@@ -120,7 +120,7 @@ for (const [name, { url }] of Object.entries(SERVERS)) {
       await untilQueued(backend, key, 2);
       const queuedAtMs = Date.now();
       // Any job of the first group may lead it, so ours hears nothing until the child does.
-      await until(() => link.openConnections >= 2);
+      await until(() => link.openConnections >= (name === 'redis' ? 2 : 1));
       link.silence('all');
       await gate.release();
       assert.deepEqual((await child.event('holding')).jobs, ['theirs', 'ours']);

@@ -1,5 +1,6 @@
 import assert from 'node:assert/strict';
 import { describe, test } from 'node:test';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { cli, host, lines, verdict } from '../support/http.ts';
 import { countBy, emptyDatabase, lab, redisClient, sql, times, until } from '../support/world.ts';
 
@@ -160,6 +161,8 @@ async function assertRefusedWhile(env, store, change, [name, unsafe, safe]) {
   const { shop, send, daemon } = await host(env);
   const { buy, counts } = await shop({ a: 5 });
   await change(name, unsafe);
+  // The settings are read at least every 250 ms.
+  await sleep(300);
   const [sale, health] = [await buy('a'), await send('GET /health')];
   await change(name, safe);
   assert.deepEqual(
