@@ -49,7 +49,7 @@ export async function openContender(
   const submit = contender.submit?.(env);
   if (!submit) return { service: { ...service, stock }, build: buildHandlers };
   return {
-    service: { ...service, stock: { ...stock, async connect() {} } },
+    service: { ...service, stock: { ...stock, async prepare() {} } },
     build(api) {
       const handlers = buildHandlers(api);
       (handlers['deduct-stock'] as unknown as middy.MiddyfiedHandler).handler(submit as never);
