@@ -95,9 +95,13 @@ export class Queue {
     if (this.#refusedItems.size >= MAX_REMEMBERED_ITEMS) this.#refusedItems.clear();
     const { code, sku = '', lines = [] } = outcome.refusal;
     const isClosed = code === 'not-on-sale' || code === 'unknown-item';
-    for (const refused of isClosed ? [sku] : lines.map((line) => line.sku)) {
-      this.#refusedItems.add(scopeOf(refused, call.inventory));
-    }
+    const refused = (isClosed ? [sku] : lines.map((line) => line.sku)).map((each) =>
+      scopeOf(each, call.inventory),
+    );
+    const named = itemsOf(call);
+    // A refusal may name only what the order's items take.
+    const isForTaken = refused.length > 0 && !refused.some((item) => named.includes(item));
+    for (const item of isForTaken ? named : refused) this.#refusedItems.add(item);
   }
 }
 
