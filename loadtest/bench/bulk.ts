@@ -2,6 +2,7 @@ import { writeFile } from 'node:fs/promises';
 import { v7 as uuidv7 } from 'uuid';
 import { run } from '../../lib/local/process.ts';
 import type { Env } from '../../lib/service/settings.ts';
+import { findOrders } from '../../lib/stock/commands/index.ts';
 import type { Engine } from '../../lib/stock/engine.ts';
 import type { Call } from '../../lib/stock/job.ts';
 import { STORES } from '../../lib/stock/strategies.ts';
@@ -15,6 +16,7 @@ const SMALL_HEAP = ['--max-old-space-size=256', '--max-semi-space-size=2'];
 const PRINT_PEAK =
   '--import=data:text/javascript,process.on("exit",()=>console.error(process.resourceUsage().maxRSS))';
 const GROUP = 2000;
+const FEW_ORDERS = 1000;
 const MAX_EXPIRED = 100_000;
 
 async function timeCommand(env: Env, ...args: string[]): Promise<void> {
@@ -28,11 +30,11 @@ async function timeCommand(env: Env, ...args: string[]): Promise<void> {
   );
 }
 
-const orderIn = (inventory: string, ttlSeconds?: number): Call => ({
+const orderIn = (inventory: string, extra?: { ttlSeconds?: number; customer?: string }): Call => ({
   id: uuidv7(),
   inventory,
-  command: ttlSeconds ? 'hold' : 'deduct',
-  input: { lines: [{ sku: 'hot', quantity: 1 }], ttlSeconds },
+  command: extra?.ttlSeconds ? 'hold' : 'deduct',
+  input: { lines: [{ sku: 'hot', quantity: 1 }], ...extra },
   role: 'checkout',
 });
 
@@ -42,10 +44,20 @@ async function placeMany({ submit }: Engine, count: number, make: () => Call): P
   }
 }
 
-async function timeOrders({ submit }: Engine, inventory: string): Promise<number> {
-  return timingOf([
-    await drive({ clients: [() => submit(orderIn(inventory))], seconds: 1, warmUpSeconds: 2 }),
-  ]).p50Ms;
+const medianMs = async (call: () => Promise<unknown>): Promise<number> =>
+  timingOf([await drive({ clients: [call], seconds: 1, warmUpSeconds: 2 })]).p50Ms;
+
+/** Brings the inventory to `to` orders, five to a customer. */
+async function timeAmong(stock: Engine, from: number, to: number): Promise<void> {
+  let placed = from;
+  await placeMany(stock, to - from, () =>
+    orderIn('busy', { customer: `customer ${Math.floor(placed++ / 5)}` }),
+  );
+  const findMs = await medianMs(() =>
+    findOrders.answer(stock.reader('busy'), { customer: 'customer 100', limit: 100 }),
+  );
+  const orderMs = await medianMs(() => stock.submit(orderIn('busy')));
+  console.log(`  among ${to} orders: ${findMs} ms to find a customer's, ${orderMs} ms for a lone order`);
 }
 
 export async function bulk(rows: number): Promise<void> {
@@ -71,14 +83,13 @@ export async function bulk(rows: number): Promise<void> {
 
       for (const inventory of ['held', 'busy'])
         await stockUp(service, inventory, [{ sku: 'hot', available: 1e9 }]);
-      await placeMany(inThePast(service.stock), Math.min(rows, MAX_EXPIRED), () => orderIn('held', 1));
+      await placeMany(inThePast(service.stock), Math.min(rows, MAX_EXPIRED), () =>
+        orderIn('held', { ttlSeconds: 1 }),
+      );
       await timeCommand(env, 'reap');
 
-      const emptyMs = await timeOrders(service.stock, 'busy');
-      await placeMany(service.stock, rows, () => orderIn('busy'));
-      console.log(
-        `  a lone order: ${emptyMs} ms at first, ${await timeOrders(service.stock, 'busy')} ms behind ${rows} others`,
-      );
+      await timeAmong(service.stock, 0, FEW_ORDERS);
+      await timeAmong(service.stock, FEW_ORDERS, rows);
     });
   }
 }
