@@ -1,5 +1,5 @@
 import { open, rename, rm, stat } from 'node:fs/promises';
-import { FileError } from '../csv/read.ts';
+import { FileError } from '../csv/records.ts';
 import { writeItems } from '../csv/write.ts';
 import type { Engine } from '../stock/engine.ts';
 import { describe } from '../stock/errors.ts';

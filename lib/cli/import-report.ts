@@ -1,10 +1,12 @@
+import type { Header } from '../csv/header.ts';
 import type { ImportRow, RowVerdict } from '../stock/commands/import-rows.ts';
 import { itemView, type StoredItem } from '../stock/records.ts';
 import { blankItem, differsIn, flawOf, SETTING_NAMES } from '../stock/rules/items.ts';
+import type { GoodRow } from './import-takes.ts';
 
 export type Totals = Record<RowVerdict, number>;
 
-const MAX_PROBLEMS_SHOWN = 20;
+export const MAX_PROBLEMS_SHOWN = 20;
 
 export const emptyTotals = (): Totals => ({
   create: 0,
@@ -30,6 +32,25 @@ export function problemOf(
   return version === undefined
     ? `${JSON.stringify(sku)} has sales, and the row has no version to show that it counts them`
     : `${JSON.stringify(sku)} has changed since it was exported at version ${version}`;
+}
+
+/** Why a row may not create its item. */
+export function whyNotNew({ row: { sku, version }, hasSales }: GoodRow): string | undefined {
+  const missing = `there is no item ${JSON.stringify(sku)}, and yet the row has`;
+  if (hasSales)
+    return `${missing} units held or sold, which a file cannot bring. To copy only the available stock, pass --ignore version --ignore held --ignore sold`;
+  if (version)
+    return `${missing} a version. A spreadsheet may have changed the SKU. To copy items into another inventory, pass --ignore version`;
+  return undefined;
+}
+
+export function* noticesOn({ headings, columns, unknown }: Header): Generator<string> {
+  for (const [index, heading] of headings.entries()) {
+    const name = columns[index]?.name;
+    if ((name === 'sku' || name === 'available') && heading.toLowerCase() !== name)
+      yield `Reading ${JSON.stringify(heading)} as ${name}.`;
+  }
+  if (unknown.length > 0) yield `Ignoring the columns ${JSON.stringify(unknown)}.`;
 }
 
 export function describeChange(item: StoredItem | undefined, wished: StoredItem): string {

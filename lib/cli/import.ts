@@ -4,18 +4,33 @@ import { mkdtemp, rm } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { pipeline } from 'node:stream/promises';
-import { FileError, type ParsedRow, readRows, unknownHeadings } from '../csv/read.ts';
+import { InvalidArgumentError } from 'commander';
+import { COLUMNS } from '../csv/cells.ts';
+import { findHeader, type Header, type Headings } from '../csv/header.ts';
+import { type ParsedRow, readRows } from '../csv/read.ts';
+import { FileError } from '../csv/records.ts';
 import { planRow } from '../stock/commands/import-rows.ts';
 import type { Engine } from '../stock/engine.ts';
 import { describe } from '../stock/errors.ts';
-import { describeChange, emptyTotals, problemOf, record, summary, type Totals } from './import-report.ts';
+import {
+  describeChange,
+  emptyTotals,
+  MAX_PROBLEMS_SHOWN,
+  noticesOn,
+  problemOf,
+  record,
+  summary,
+  type Totals,
+  whyNotNew,
+} from './import-report.ts';
 import { type GoodRow, Takers } from './import-takes.ts';
 import { counted, EXIT_FAILED, withProgress } from './terminal.ts';
 
-export interface ImportOptions {
+export interface ImportOptions extends Headings {
   inventory: string;
   dryRun?: boolean;
   skipConflicts?: boolean;
+  skipInvalid?: boolean;
 }
 
 interface Job extends ImportOptions {
@@ -23,7 +38,10 @@ interface Job extends ImportOptions {
   path: string;
   bytes: number;
   importId: string;
+  header: Header;
   takers: Takers;
+  /** The lines that the check has rejected. */
+  badLines: Set<number>;
 }
 
 /** Small enough that a sale in the same inventory hardly notices a batch. */
@@ -31,25 +49,44 @@ const BATCH_ROWS = 500;
 const MAX_ROWS = 2_000_000;
 const MAX_FILE_BYTES = 512 * 1024 * 1024;
 
+/** Adds one `--column name=heading` to those before it. */
+export function withHeading(pair: string, earlier: Headings['column']): Headings['column'] {
+  const [, name, heading] = pair.match(/^(\w+)=(.+)$/s) ?? [];
+  const names = COLUMNS.map((column) => column.name);
+  if (heading && names.some((each) => each === name)) return { ...earlier, [name as string]: heading };
+  throw new InvalidArgumentError(`Give it as name=heading, with one of these names: ${names.join(', ')}.`);
+}
+
 /** Checks the whole file against the store first, so that a bad row or a conflict imports nothing. */
 export async function importFile(stock: Engine, source: string, options: ImportOptions): Promise<void> {
   const folder = await mkdtemp(join(tmpdir(), 'stocklock-import-'));
   try {
     const path = join(folder, 'stock.csv');
-    const job: Job = { ...options, stock, path, takers: new Takers(), ...(await copyAside(source, path)) };
-    const ignored = await unknownHeadings(path);
-    if (ignored.length > 0) console.error(`Ignoring the columns ${JSON.stringify(ignored)}.`);
+    const copied = await copyAside(source, path);
+    const header = await findHeader(path, options);
+    const job: Job = {
+      ...options,
+      ...copied,
+      stock,
+      path,
+      header,
+      takers: new Takers(),
+      badLines: new Set(),
+    };
+    for (const notice of noticesOn(header)) console.error(notice);
     const planned = await withProgress('Checking', job.bytes, (advanceTo) => check(job, advanceTo));
-    if (planned.invalid > 0)
-      throw new FileError(`${counted(planned.invalid, 'bad row')}; nothing was imported.`);
+    const badRows = counted(job.badLines.size, 'bad row');
+    if (job.badLines.size > 0 && !job.skipInvalid)
+      throw new FileError(`${badRows}; nothing was imported. Pass --skip-invalid to import the rest.`);
+    const skipped = job.badLines.size > 0 ? `, ${badRows} skipped` : '';
     if (planned.conflict > 0 && !job.skipConflicts) {
       throw new Error(
         `${counted(planned.conflict, 'conflict')}; nothing was imported. Export again, or pass --skip-conflicts to import the rest.`,
       );
     }
-    if (job.dryRun) return console.log(`Dry run: ${summary(planned)}.`);
+    if (job.dryRun) return console.log(`Dry run: ${summary(planned)}${skipped}.`);
     const done = await withProgress('Importing', job.bytes, (advanceTo) => apply(job, advanceTo));
-    console.log(`Imported: ${summary(done)}.`);
+    console.log(`Imported: ${summary(done)}${skipped}.`);
     if (done.invalid > 0 || (done.conflict > 0 && !job.skipConflicts)) process.exitCode = EXIT_FAILED;
   } finally {
     await rm(folder, { recursive: true, force: true });
@@ -82,7 +119,10 @@ async function check(job: Job, advanceTo: (bytes: number) => void): Promise<Tota
   const totals = emptyTotals();
   const reader = job.stock.reader(job.inventory);
   const firstLines = new Map<string, number>();
-  const reject = (line: number, problem: string): void => record(totals, 'invalid', line, problem);
+  const reject = (line: number, problem: string): void => {
+    job.badLines.add(line);
+    if (job.skipInvalid || job.badLines.size <= MAX_PROBLEMS_SHOWN) console.error(`line ${line}: ${problem}`);
+  };
 
   const isGood = (parsed: ParsedRow): parsed is GoodRow => {
     if (firstLines.size >= MAX_ROWS)
@@ -94,17 +134,24 @@ async function check(job: Job, advanceTo: (bytes: number) => void): Promise<Tota
     const firstLine = firstLines.get(parsed.row.sku);
     if (firstLine) reject(parsed.line, `sku ${JSON.stringify(parsed.row.sku)} is also on line ${firstLine}`);
     else firstLines.set(parsed.row.sku, parsed.line);
+    // Nobody knows which of the two is right.
+    if (firstLine && job.skipInvalid) job.badLines.add(firstLine);
     return !firstLine;
   };
 
-  await inBatches(job.path, isGood, async (batch) => {
+  await inBatches(job, isGood, async (batch) => {
     const items = await reader.items(batch.map(({ row }) => row.sku));
     const changes: string[] = [];
     for (const parsed of batch) {
       const { line, row } = parsed;
       const item = items.get(row.sku);
       const [verdict, wished] = planRow(item, row, job.importId);
-      record(totals, verdict, line, problemOf(verdict, row, wished));
+      const flaw = verdict === 'invalid' ? problemOf(verdict, row, wished) : !item && whyNotNew(parsed);
+      if (flaw) {
+        reject(line, flaw);
+        continue;
+      }
+      record(totals, verdict, line, problemOf(verdict, row));
       job.takers.consider(parsed, item);
       if (job.dryRun && (verdict === 'create' || verdict === 'update'))
         changes.push(describeChange(item, wished));
@@ -116,12 +163,11 @@ async function check(job: Job, advanceTo: (bytes: number) => void): Promise<Tota
   return totals;
 }
 
-async function apply(
-  { stock, inventory, importId, path, skipConflicts, takers }: Job,
-  advanceTo: (bytes: number) => void,
-): Promise<Totals> {
+async function apply(job: Job, advanceTo: (bytes: number) => void): Promise<Totals> {
+  const { stock, inventory, importId, skipConflicts, takers, badLines } = job;
   const totals = emptyTotals();
-  async function importBatch(batch: GoodRow[]): Promise<void> {
+  async function importBatch(given: GoodRow[]): Promise<void> {
+    const batch = given.filter(({ line }) => !badLines.has(line));
     const rows = batch.map(({ row }) => row);
     const verdicts = await stock.run(inventory, 'importRows', { importId, rows }).catch((cause: unknown) => {
       throw new Error(`Stopped at line ${batch[0]?.line}; run the same import again to finish it`, { cause });
@@ -138,7 +184,7 @@ async function apply(
   }
 
   const isPlain = (parsed: ParsedRow): parsed is GoodRow => 'row' in parsed && !takers.has(parsed.row.sku);
-  await inBatches(path, isPlain, async (batch) => {
+  await inBatches(job, isPlain, async (batch) => {
     await importBatch(batch.map((parsed) => ({ ...parsed, row: { ...parsed.row, takes: undefined } })));
     advanceTo((batch.at(-1) as GoodRow).bytesRead);
   });
@@ -148,13 +194,13 @@ async function apply(
 
 /** Parses the next batch while the database works on the last one. */
 async function inBatches(
-  path: string,
+  { path, header }: Job,
   isGood: (parsed: ParsedRow) => parsed is GoodRow,
   work: (batch: GoodRow[]) => Promise<void>,
 ): Promise<void> {
   let batch: GoodRow[] = [];
   let running = Promise.resolve();
-  for await (const parsed of readRows(path)) {
+  for await (const parsed of readRows(path, header)) {
     if (!isGood(parsed) || batch.push(parsed) < BATCH_ROWS) continue;
     await running;
     running = work(batch);

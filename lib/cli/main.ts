@@ -12,7 +12,7 @@ import { reap } from '../stock/reap.ts';
 import { DEFAULT_INVENTORY, inventorySchema } from '../stock/text.ts';
 import { inDevelopment, printInvitation } from './development.ts';
 import { exportFile } from './export.ts';
-import { type ImportOptions, importFile } from './import.ts';
+import { type ImportOptions, importFile, withHeading } from './import.ts';
 import { requireInventory } from './inventory.ts';
 import { freePortSetting, LOOPBACK } from './ports.ts';
 import { serve } from './serve.ts';
@@ -117,6 +117,12 @@ program
   .argument('<file>', 'the CSV file, or - for standard input')
   .addOption(inventoryOption())
   .option('--dry-run', 'show the changes and make none')
+  .option('--column <name=heading>', 'read a column under another heading; may be repeated', withHeading)
+  .option('--ignore <heading>', 'leave a column out; may be repeated', (heading, earlier: string[] = []) => [
+    ...earlier,
+    heading,
+  ])
+  .option('--skip-invalid', 'import the good rows, and list the others')
   .option('--skip-conflicts', 'import the other rows when some items changed since the export')
   .action((file: string, options: ImportOptions) =>
     withService(({ stock }) => importFile(stock, file, options)),

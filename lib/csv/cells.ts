@@ -2,7 +2,7 @@ import * as v from 'valibot';
 import type { ImportRow } from '../stock/commands/import-rows.ts';
 import { MAX_QUANTITY, MAX_STOCK, saleSettings } from '../stock/records.ts';
 import { skuSchema, timestampMs, wholeNumber } from '../stock/text.ts';
-import { ROUNDED_NUMBER, TOTALS_LABEL, unguardText } from './text.ts';
+import { FORMULA_ERROR, INVISIBLE_END, ROUNDED_NUMBER, TOTALS_LABEL, unguardText } from './text.ts';
 
 /** "1,000" and "1.000" are each a thousand in one country and one in another, so both are refused. */
 const count = (min: number, max: number): v.GenericSchema<string, number> =>
@@ -10,7 +10,7 @@ const count = (min: number, max: number): v.GenericSchema<string, number> =>
     v.string(),
     v.trim(),
     v.regex(
-      /^\d+([.,]00?)?$/,
+      /^\d+([.,](00?|0{4,}))?$/,
       'must be a whole number in plain digits, without a sign or thousands separators',
     ),
     v.transform((digits) => Number.parseInt(digits, 10)),
@@ -49,6 +49,11 @@ const sku = v.pipe(
     (cell) => !TOTALS_LABEL.test(cell),
     "looks like a totals row; delete it, or put ' before a real SKU",
   ),
+  v.check((cell) => !FORMULA_ERROR.test(cell), "is a spreadsheet's error; correct its formula"),
+  v.check(
+    (cell) => cell.startsWith("'") || !INVISIBLE_END.test(cell),
+    "starts or ends with an invisible character; type it again, or put ' before a real SKU",
+  ),
   v.transform(unguardText),
   skuSchema,
 );
@@ -76,8 +81,3 @@ export const COLUMNS: Column[] = [
   { name: 'unlimited', schema: yesOrNo },
   { name: 'takes', schema: orEmpty(takes, []) },
 ];
-
-const simplified = (heading: string): string => heading.toLowerCase().replace(/[\s_-]/g, '');
-
-export const columnNamed = (heading: string): Column | undefined =>
-  COLUMNS.find(({ name }) => simplified(name) === simplified(heading));

@@ -3,6 +3,7 @@ import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { readFileSync, writeFileSync } from 'node:fs';
 import { describe, test } from 'node:test';
+import { findHeader } from '../../lib/csv/header.ts';
 import { readRows } from '../../lib/csv/read.ts';
 import { CLI, node } from '../support/commands.ts';
 import { line, STORES, serviceFor, shop } from '../support/stock.ts';
@@ -16,10 +17,11 @@ function fileOf(contents) {
   return path;
 }
 
-const parsed = async (contents) =>
-  (await Array.fromAsync(readRows(fileOf(contents)))).map(
-    ({ row, line: at, problem }) => row ?? `line ${at}: ${problem}`,
-  );
+async function parsed(contents, told = {}) {
+  const path = fileOf(contents);
+  const rows = await Array.fromAsync(readRows(path, await findHeader(path, told)));
+  return rows.map(({ row, line: at, problem }) => row ?? `line ${at}: ${problem}`);
+}
 
 test('files as people save them read the same as a clean one', async () => {
   const clean = 'sku,available\n007,5\ncafé,10\n';
@@ -32,6 +34,10 @@ test('files as people save them read the same as a clean one', async () => {
     ' SKU , Available \n 007 , 5 \n"café","10"',
     'Name;AVAILABLE;Sku;\n12" pan, red;5;007;\n"a\nb";10,00;café;\n',
     'Stock, March "final"\n\nsku,available\n\n007,5.0\n,\ncafé,10\n,,\n',
+    'sku,available\n007,5.0000\ncafé,10.000000',
+    'Variant SKU,Quantity\n007,5\ncafé,10',
+    'Handle,SKU,Location,Available (not editable)\nx,007,Shop,5\ny,café,Shop,10',
+    'sku,qty,available\n007,1,5\ncafé,1,10',
     `sep=;\n${clean.replaceAll(',', ';')}`,
   ];
   for (const variant of [clean, ...variants]) {
@@ -55,6 +61,7 @@ test('what is ambiguous or damaged is named with its line', async () => {
     ['a', /line 2: available ""/],
     [',5', /line 2: sku "" must not be empty/],
     ['4.00638E+12,5', /line 2: sku .* rounded/],
+    ['#N/A,5', /line 2: sku .* spreadsheet's error/],
     ['Total,5', /line 2: sku .* totals row/],
     ['café,5', /line 2: sku .* not UTF-8/],
   ];
@@ -68,6 +75,31 @@ test('what is ambiguous or damaged is named with its line', async () => {
   await assert.rejects(parsed('sku,available,Available\na,1,2'), /appears twice/);
   for (const contents of ['', 'item,count\na,1', 'PK\x03\x04'])
     await assert.rejects(parsed(contents), /No header/);
+  assert.match((await parsed('sku,available\ncap\u200B,5'))[0], /line 2: sku .* invisible/);
+  assert.match(
+    (await parsed('sku\tname\tavailable\na\t"Big mug\t1\nb\tplate\t2\nc\tbowl 6"\t3'))[0],
+    /line 4: .* stray quote/,
+  );
+  await assert.rejects(parsed('sku,name,available\na,"Big" mug,1'), /line 2: Invalid Closing Quote/);
+  assert.match(
+    (await parsed('sku,name,available\r\na,"x\r\ny\r\nz",1\r\nb,,many\r\n'))[1],
+    /^line 5: available/,
+  );
+});
+
+test('a heading that could mean more than one thing is asked about, and can be named or ignored', async () => {
+  const file = 'sku,qty,stock,limit,saleStart\ncap,3,50,1,2030-01-01T00:00:00Z';
+  await assert.rejects(parsed(file), /"sku", "qty", "stock".* --column available=HEADING/);
+  const column = { available: 'stock' };
+  await assert.rejects(
+    parsed(file, { column }),
+    /"limit" looks like a setting.*\n.*--column saleStartsAt="saleStart"/,
+  );
+  await assert.rejects(parsed(file, { column: { ...column, paused: 'off' } }), /no column "off"/);
+  assert.deepEqual(
+    await parsed(file, { column: { ...column, limitPerCustomer: 'limit' }, ignore: ['saleStart'] }),
+    [{ sku: 'cap', available: 50, limitPerCustomer: 1 }],
+  );
 });
 
 for (const [index, store] of STORES.entries()) {
@@ -97,6 +129,8 @@ for (const [index, store] of STORES.entries()) {
         '😀',
         '1E+5',
         'Total',
+        '#N/A',
+        'joined\u200D',
       ];
       const source = await shopWithCli(Object.fromEntries(skus.map((sku, count) => [sku, count])));
       const settings = { limitPerCustomer: 2, saleStartsAt: 1e12, saleEndsAt: 2e12, paused: true };
@@ -105,9 +139,10 @@ for (const [index, store] of STORES.entries()) {
       assert.doesNotMatch(csv, /^"?\s*[=+\-@]/m);
 
       const copy = await shopWithCli({});
-      assert.match((await copy.cli('import -', csv)).stdout, /14 created/);
+      assert.match((await copy.cli('import -', csv)).stderr, /no item .* a version.*--ignore version/);
+      assert.match((await copy.cli('import - --ignore version', csv)).stdout, /16 created/);
       assert.equal(await copy.exported(), csv.replace('007,0,0,0,2', '007,0,0,0,1'));
-      assert.match((await source.cli('import -', csv)).stdout, /0 created, 0 updated, 14 unchanged/);
+      assert.match((await source.cli('import -', csv)).stdout, /0 created, 0 updated, 16 unchanged/);
     });
 
     test('a dry run shows the changes, and neither it nor a file with a bad row changes anything', async () => {
@@ -128,6 +163,18 @@ for (const [index, store] of STORES.entries()) {
         /line 1202: sku "s7" is also on line 9\nline 1203: available "many".*\n2 bad rows; nothing was imported/,
       );
       assert.equal(await exported(), before);
+    });
+
+    test('--skip-invalid imports the good rows and lists the others', async () => {
+      const { cli, exported } = await shopWithCli({});
+      const csv = 'Code,available,sold\ncap,3,0\n,0,0\nmug,-1,0\nhat,1,0\nhat,2,0\nbag,4,7\n';
+      const { code, stdout, stderr } = await cli('import - --skip-invalid --column sku=Code', csv);
+      assert.deepEqual(
+        [code, stdout],
+        [0, 'Imported: 1 created, 0 updated, 0 unchanged, 5 bad rows skipped.\n'],
+      );
+      assert.match(stderr, /line 3: .*\nline 4: .*\nline 6: .* also on line 5\nline 7: .* held or sold/);
+      assert.match(await exported(), /takes\ncap,3,[^\n]*\n$/);
     });
 
     test('an import does not erase sales made since the export', async () => {
@@ -172,14 +219,14 @@ test('audit names a drift and exits with 1', async () => {
   assert.deepEqual([code, stdout.split('\n')[0]], [1, '"mask": available is 6, but the ledger adds up to 5']);
 });
 
-test('the same file again does not pause a sale that was opened since, and a misspelt column is named', async () => {
+test('the same file again does not pause a sale that was opened since, and an unknown column is named', async () => {
   const { inventory, submit } = await shop([services[0]], {});
   const run = () =>
     node(CLI, ['import', '-', '-i', inventory], {
       env: urls,
-      input: 'sku,available,paused,limit\nmask,5,true,1',
+      input: 'sku,available,paused,price\nmask,5,true,1',
     });
-  assert.equal((await run()).stderr, 'Ignoring the columns ["limit"].\n');
+  assert.equal((await run()).stderr, 'Ignoring the columns ["price"].\n');
   await submit('configureItem', { sku: 'mask', paused: false });
   assert.match((await run()).stdout, /0 updated.* 1 left alone/);
 });

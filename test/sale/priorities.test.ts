@@ -9,11 +9,12 @@ for (const strategy of ['redis-lock', 'mysql-lock']) {
   describe(strategy, () => {
     for (const [state, available, settings] of [
       ['sold-out', 0, { paused: false }],
+      ['sold-out shared', 5, { takes: [{ sku: 'pool', quantity: 1 }] }],
       ['closed', 5, { saleStartsAt: '2999-01-01T00:00:00Z' }],
     ]) {
       test(`a crowd on a ${state} item leaves room for confirms, pauses and other buyers`, async () => {
         const { shop } = await host({ STOCKLOCK_STRATEGY: strategy, STOCKLOCK_MAX_QUEUE: '10' });
-        const { call, buy, holdLock } = await shop({ hot: available, other: 100 });
+        const { call, buy, holdLock } = await shop({ hot: available, other: 100, pool: 0 });
         await call('PATCH /items/hot', settings);
         const holds = await Promise.all(times(5, () => call('POST /holds', lines('other'))));
         await buy('hot');
