@@ -24,8 +24,8 @@ const CHART_INSTANCES = [1, 4, 16, 64, 256];
 const CHART_CONTENDERS = [
   'redis-lock',
   'mysql-lock',
+  'bucketed-procedure',
   'stored-procedure',
-  'conditional-update',
   'redis-semaphore',
 ];
 const OURS = Object.keys(CONTENDERS).filter((name) => !CONTENDERS[name]?.submit);

@@ -47,7 +47,8 @@ export function measure(contender: string, conditions: Conditions): Promise<Meas
     };
     const workload = isLockAlone(conditions.workload) ? { items: [] } : WORKLOADS[conditions.workload];
     const service = await lab.service({ ...direct, ...settings });
-    for (const inventory of inventoriesOf(workload)) await stockUp(service, inventory, workload.items);
+    const rows = workload.items.flatMap((item) => CONTENDERS[contender]?.rowsFor?.(item) ?? item);
+    for (const inventory of inventoriesOf(workload)) await stockUp(service, inventory, rows);
     await createPeerObjects(direct.STOCKLOCK_MYSQL_URL);
 
     const env = { ...(await delayed(lab, direct, conditions.delayMs)), ...settings };

@@ -3,8 +3,10 @@ import type middy from '@middy/core';
 import { buildHandlers } from '../../lib/cli/serve.ts';
 import { openService, type Service } from '../../lib/service/service.ts';
 import { type Env, readSettings } from '../../lib/service/settings.ts';
+import type { ImportRow } from '../../lib/stock/commands/import-rows.ts';
 import type { Engine } from '../../lib/stock/engine.ts';
 import { STRATEGIES } from '../../lib/stock/strategies.ts';
+import { bucketedProcedure, splitIntoBuckets } from './buckets.ts';
 import { lockedSale } from './locked-sale.ts';
 import { LOCKS } from './locks.ts';
 import { luaScript } from './lua.ts';
@@ -17,6 +19,8 @@ import { unguarded } from './unguarded.ts';
 interface Contender {
   env?: Env;
   submit?(env: Env): Submit;
+  /** The rows in which it keeps one item. */
+  rowsFor?(item: ImportRow): ImportRow[];
   engine?(ours: Engine): Engine;
 }
 
@@ -34,6 +38,7 @@ export const CONTENDERS: Record<string, Contender> = {
   ),
   'conditional-update': { submit: conditionalUpdate },
   'stored-procedure': { submit: storedProcedure },
+  'bucketed-procedure': { submit: bucketedProcedure, rowsFor: splitIntoBuckets },
   'redis-store': { env: ON_REDIS },
   'lua-script': { env: ON_REDIS, submit: luaScript },
 };

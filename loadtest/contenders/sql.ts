@@ -1,9 +1,12 @@
+import type { Pool } from 'mysql2/promise';
 import type { Env } from '../../lib/service/settings.ts';
+import type { Outcome } from '../../lib/stock/stores/store.ts';
 import {
   onConnection,
   poolFor,
   record,
   replayOf,
+  type Sale,
   SOLD_OUT,
   type Submit,
   saleOf,
@@ -82,19 +85,23 @@ export const SELL_PROCEDURE = `
 /** The conditional update as one prepared call, so no lock is held across the network. */
 export function storedProcedure(env: Env): Submit {
   const pool = poolFor(env);
-  return async (call) => {
-    const { inventory, orderId, key, fingerprint, lines } = saleOf(call);
-    const lineArguments = LINE_NUMBERS.flatMap((n) => [
-      lines[n - 1]?.sku ?? null,
-      lines[n - 1]?.quantity ?? null,
-    ]);
-    const [results] = await pool.execute({
-      rowsAsArray: true,
-      sql: 'CALL peer_sell(?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)',
-      values: [inventory, orderId, key, fingerprint, new Date().toISOString(), ...lineArguments],
-    });
-    const [[[receipt, isReplay]]] = results as unknown as [[[string | null, number]]];
-    if (receipt === null) return SOLD_OUT;
-    return isReplay ? replayOf(receipt) : JSON.parse(receipt).outcome;
-  };
+  return (call) => callProcedure(pool, saleOf(call));
+}
+
+export async function callProcedure(
+  pool: Pool,
+  { inventory, orderId, key, fingerprint, lines }: Sale,
+): Promise<Outcome> {
+  const lineArguments = LINE_NUMBERS.flatMap((n) => [
+    lines[n - 1]?.sku ?? null,
+    lines[n - 1]?.quantity ?? null,
+  ]);
+  const [results] = await pool.execute({
+    rowsAsArray: true,
+    sql: 'CALL peer_sell(?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)',
+    values: [inventory, orderId, key, fingerprint, new Date().toISOString(), ...lineArguments],
+  });
+  const [[[receipt, isReplay]]] = results as unknown as [[[string | null, number]]];
+  if (receipt === null) return SOLD_OUT;
+  return isReplay ? replayOf(receipt) : JSON.parse(receipt).outcome;
 }
