@@ -52,7 +52,7 @@ test('the checker catches each broken promise in a history', () => {
       ...violations([operation, ...later.map(laterStep)], {
         items,
         ledger,
-        orders: copies ? [{ id: 'o', status: 'confirmed' }] : [],
+        orders: copies ? [{ id: 'o', status: 'confirmed', lines: operation.lines }] : [],
       }),
     ].join('\n');
   };
@@ -71,6 +71,10 @@ test('the checker catches each broken promise in a history', () => {
   assert.match(
     after({ kind: 'return', lines: [{ sku: 'scarce', quantity: 2 }] }),
     /returned more than it bought/,
+  );
+  assert.match(
+    after({ kind: 'amend', lines: [{ sku: 'plenty', quantity: 1 }] }),
+    /lost a return or a change/,
   );
   assert.match(after({ kind: 'read order', seen: 'expired' }), /was shown as expired/);
   const read = {

@@ -71,6 +71,21 @@ export function httpContract(port) {
     assert.equal(problem(await client()(`GET /orders/${body.id}`)), '404 unknown-order');
   });
 
+  test('a hold is extended, counted around, shown on a page and found by its reference', async () => {
+    const call = await stocked(5);
+    const choice = { lines: [{ anyOf: ['mask'], quantity: 2 }], reference: 'cart 1' };
+    const { id } = (await call('POST /holds', choice)).body;
+    const extended = await call(`PATCH /orders/${id}`, { ttlSeconds: 900 });
+    assert.equal((await call('POST /items/mask/counts', { onHand: 3 })).body.available, 1);
+    assert.deepEqual((await call('GET /availability?sku=mask&sku=a,b')).body, {
+      items: [{ sku: 'mask', sellable: 1, onSale: true }],
+      unknown: ['a,b'],
+    });
+    assert.deepEqual((await call('GET /orders?reference=cart%201')).body.orders, [extended.body]);
+    for (const request of ['GET /availability', 'GET /orders?status=paid'])
+      assert.equal(problem(await call(request)), '400 invalid-request');
+  });
+
   test('120 concurrent buyers of 4 get exactly 4', async () => {
     const call = await stocked(4);
     const answers = await Promise.all(times(120, () => call('POST /deduct-stock', lines('mask'))));
