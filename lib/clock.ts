@@ -50,3 +50,7 @@ export async function untilAborted<T>(work: Promise<T>, signal?: AbortSignal): P
   signal.throwIfAborted();
   return work;
 }
+
+/** Resolves after `ms`, or as soon as `signal` aborts. */
+export const pause = (ms: number, signal?: AbortSignal): Promise<void> =>
+  waitFor(new Promise<void>(() => {}), ms, signal);

@@ -3,8 +3,8 @@ import type { Service } from '../lib/service/service.ts';
 import { audit } from '../lib/stock/audit.ts';
 import type { ImportRow } from '../lib/stock/commands/import-rows.ts';
 import { createEngine, type Engine } from '../lib/stock/engine.ts';
-import type { StoredItem } from '../lib/stock/records.ts';
-import { pages, type StockStore } from '../lib/stock/stores/store.ts';
+import { allItems } from '../lib/stock/stores/scans.ts';
+import type { StockStore } from '../lib/stock/stores/store.ts';
 
 export async function stockUp({ stock }: Service, inventory: string, rows: ImportRow[]): Promise<void> {
   for (let from = 0; from < rows.length; from += 1000) {
@@ -38,7 +38,7 @@ export async function discrepancies(
   let sold = 0;
   for (const inventory of inventories) {
     await audit(store, inventory, ({ sku, problem }) => found.push(`${sku}: ${problem}`));
-    for await (const items of pages<StoredItem>((last) => store.items(inventory, last?.sku ?? '', 1000))) {
+    for await (const items of allItems(store, inventory)) {
       for (const item of items) sold += item.sold;
     }
   }

@@ -20,6 +20,7 @@ export type Send = (call: Call) => Promise<HttpResponse>;
 export const KEYS = {
   STOCKLOCK_ADMIN_KEY: 'loadtest-admin-key-0123456789abcdef',
   STOCKLOCK_CHECKOUT_KEY: 'loadtest-checkout-key-0123456789abcdef',
+  STOCKLOCK_READ_KEY: 'loadtest-read-key-0123456789abcdef',
 };
 
 export const headersOf = ({ idempotencyKey }: Call): Record<string, string> => ({

@@ -38,7 +38,7 @@ export function problemOf(
 export function whyNotNew({ row: { sku, version }, hasSales }: GoodRow): string | undefined {
   const missing = `there is no item ${JSON.stringify(sku)}, and yet the row has`;
   if (hasSales)
-    return `${missing} units held or sold, which a file cannot bring. To copy only the available stock, pass --ignore version --ignore held --ignore sold`;
+    return `${missing} units held or sold, which only stocklock dump and restore can move. To copy only the available stock, pass --ignore version --ignore held --ignore sold`;
   if (version)
     return `${missing} a version. A spreadsheet may have changed the SKU. To copy items into another inventory, pass --ignore version`;
   return undefined;

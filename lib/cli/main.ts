@@ -7,13 +7,20 @@ import { hasDatabaseUrl, runningDevelopmentDatabases } from '../local/databases.
 import { shutdownRequested } from '../local/process.ts';
 import { openService, type Service } from '../service/service.ts';
 import { numberSetting, readSettings } from '../service/settings.ts';
-import { audit } from '../stock/audit.ts';
 import { reap } from '../stock/reap.ts';
 import { DEFAULT_INVENTORY, inventorySchema } from '../stock/text.ts';
+import {
+  auditInventory,
+  dumpFile,
+  exportFile,
+  listInventories,
+  pruneInventory,
+  pruneTime,
+  removeInventory,
+  restoreFile,
+} from './data.ts';
 import { inDevelopment, printInvitation } from './development.ts';
-import { exportFile } from './export.ts';
 import { type ImportOptions, importFile, withHeading } from './import.ts';
-import { requireInventory } from './inventory.ts';
 import { freePortSetting, LOOPBACK } from './ports.ts';
 import { serve } from './serve.ts';
 import { counted, EXIT_FAILED, flag, runProgram } from './terminal.ts';
@@ -24,6 +31,8 @@ async function withService(work: (service: Service) => Promise<void>): Promise<v
   const service = await openService(readSettings({ ...process.env, ...local }), process.stderr);
   await work(service).finally(service.close);
 }
+
+type InInventory = { inventory: string };
 
 const inventoryOption = (): Option =>
   new Option('-i, --inventory <name>', 'the inventory')
@@ -95,21 +104,7 @@ program
   .command('audit')
   .description('recompute every item from its ledger and its orders; safe during a sale')
   .addOption(inventoryOption())
-  .action(({ inventory }: { inventory: string }) =>
-    withService(async ({ stock }) => {
-      await requireInventory(stock, inventory);
-      const { items, orders, entries, drifts } = await audit(stock.store, inventory, ({ sku, problem }) =>
-        console.log(`${JSON.stringify(sku)}: ${problem}`),
-      );
-      const scope = [
-        counted(items, 'item'),
-        counted(orders, 'order'),
-        counted(entries, 'ledger entry', 'ledger entries'),
-      ];
-      console.log(`Audited ${scope.join(', ')}: ${drifts === 0 ? 'no drift' : counted(drifts, 'drift')}.`);
-      if (drifts > 0) process.exitCode = EXIT_FAILED;
-    }),
-  );
+  .action(({ inventory }: InInventory) => withService(({ stock }) => auditInventory(stock, inventory)));
 
 program
   .command('import')
@@ -130,11 +125,53 @@ program
 
 program
   .command('export')
-  .description('write every item as CSV')
-  .argument('[file]', 'the CSV file; standard output if absent')
+  .description('write every item, or every order line, as CSV')
+  .argument('[file]', 'the CSV file, or - for standard output', '-')
   .addOption(inventoryOption())
-  .action((file: string | undefined, { inventory }: { inventory: string }) =>
-    withService(({ stock }) => exportFile(stock, inventory, file)),
+  .option('--orders', 'write order lines instead of items')
+  .action((file: string, { inventory, orders }: InInventory & { orders?: boolean }) =>
+    withService(({ stock }) => exportFile(stock, inventory, file, orders)),
+  );
+
+program
+  .command('dump')
+  .description('write one whole inventory, as it is at one moment, for either store to restore')
+  .argument('<file>', 'the dump, or - for standard output')
+  .addOption(inventoryOption())
+  .action((file: string, { inventory }: InInventory) =>
+    withService(({ stock }) => dumpFile(stock, inventory, file)),
+  );
+
+program
+  .command('restore')
+  .description('fill an inventory that has no items from a dump')
+  .argument('<file>', 'the dump')
+  .option('-i, --inventory <name>', 'the inventory, if not the one that was dumped', flag(inventorySchema))
+  .action((file: string, { inventory }: Partial<InInventory>) =>
+    withService(({ stock }) => restoreFile(stock, file, inventory)),
+  );
+
+program
+  .command('prune')
+  .description('remove old orders that are not held, ledger entries and events; safe during a sale')
+  .requiredOption('--before <time>', 'a date in UTC, or a date and time with a zone', flag(pruneTime))
+  .addOption(inventoryOption())
+  .action(({ inventory, before }: InInventory & { before: number }) =>
+    withService(({ stock }) => pruneInventory(stock, inventory, before)),
+  );
+
+program
+  .command('inventories')
+  .description('list the inventories')
+  .action(() => withService(({ stock }) => listInventories(stock)));
+
+program
+  .command('delete-inventory')
+  .description('delete an inventory with all of its items, orders and history')
+  .argument('<name>', 'the inventory', flag(inventorySchema))
+  .option('--yes', 'confirm it')
+  .action((name: string, { yes }: { yes?: boolean }) =>
+    withService(({ stock }) => removeInventory(stock, name, yes)),
   );
 
 await runProgram(program);

@@ -17,7 +17,7 @@ export async function runProgram(program: Command): Promise<void> {
       return;
     }
     console.error(describe(error));
-    process.exitCode = ['SettingError', 'FileError', 'UnknownInventoryError'].includes((error as Error).name)
+    process.exitCode = ['SettingError', 'FileError', 'InventoryError'].includes((error as Error).name)
       ? EXIT_BAD_INPUT
       : EXIT_FAILED;
   }
@@ -48,6 +48,21 @@ export async function withProgress<Result>(
   } finally {
     bar.stop();
   }
+}
+
+/** The same for work whose size is not known beforehand. Returns how much it came to. */
+export async function withCount(
+  label: string,
+  work: (add: (count: number) => void) => Promise<void>,
+): Promise<number> {
+  const bar = new SingleBar({ format: `${label}: {value}`, clearOnComplete: true });
+  let count = 0;
+  bar.start(Number.MAX_SAFE_INTEGER, 0);
+  await work((more) => {
+    count += more;
+    bar.update(count);
+  }).finally(() => bar.stop());
+  return count;
 }
 
 export const counted = (count: number, noun: string, plural = `${noun}s`): string =>

@@ -1,7 +1,7 @@
 import { hash, timingSafeEqual } from 'node:crypto';
 import * as v from 'valibot';
 import { type Env, readSetting, SettingError } from '../service/settings.ts';
-import type { Role } from '../stock/command.ts';
+import { isRead, type Role } from '../stock/command.ts';
 import { refusal } from '../stock/errors.ts';
 import type { HttpEvent, Keys, Middleware } from './api.ts';
 
@@ -25,15 +25,18 @@ const digestOf = (key: string): Buffer => hash('sha256', key, 'buffer');
 export function readKeys(env: Env, { isLocal }: { isLocal: boolean }): Keys {
   const admin = readSetting(env, 'STOCKLOCK_ADMIN_KEY', keyList);
   const checkout = readSetting(env, 'STOCKLOCK_CHECKOUT_KEY', keyList);
-  if (isLocal && !admin && !checkout) return 'loopback-only';
+  const read = readSetting(env, 'STOCKLOCK_READ_KEY', keyList) ?? [];
+  if (isLocal && !admin && !checkout && read.length === 0) return 'loopback-only';
   if (!admin) throw new SettingError('STOCKLOCK_ADMIN_KEY', `is required; ${HOW_TO}`);
   if (!checkout) throw new SettingError('STOCKLOCK_CHECKOUT_KEY', `is required; ${HOW_TO}`);
   if (checkout.some((key) => admin.includes(key))) {
     throw new SettingError('STOCKLOCK_CHECKOUT_KEY', 'must differ from STOCKLOCK_ADMIN_KEY');
   }
+  if (read.some((key) => [...admin, ...checkout].includes(key)))
+    throw new SettingError('STOCKLOCK_READ_KEY', 'must differ from the other two keys');
   const entries = (role: Role, keys: string[]): Exclude<Keys, string> =>
     keys.map((key) => ({ role, digest: digestOf(key) }));
-  return [...entries('admin', admin), ...entries('checkout', checkout)];
+  return [...entries('admin', admin), ...entries('checkout', checkout), ...entries('read', read)];
 }
 
 export const authorize = (keys: Keys): Middleware => ({
@@ -42,7 +45,9 @@ export const authorize = (keys: Keys): Middleware => ({
     const needed = internal.route.role;
     if (needed === null) return;
     internal.role = keys === 'loopback-only' ? localRole(event) : roleOfKey(keys, event);
-    if (needed === 'admin' && internal.role !== 'admin')
+    if (internal.role === 'read' && !isRead(internal.route))
+      throw refusal('forbidden', 'This key may only read');
+    if (needed === 'admin' && internal.role === 'checkout')
       throw refusal('forbidden', 'This route needs the admin key');
   },
 });

@@ -1,6 +1,6 @@
 import { v7 as uuidv7 } from 'uuid';
 import * as v from 'valibot';
-import { waitFor } from '../clock.ts';
+import { pause } from '../clock.ts';
 import { isRead, subjectOf } from '../stock/command.ts';
 import { outcomeUnknown, STATUS_OF, StockError, unavailable } from '../stock/errors.ts';
 import { type MethodCall, type Stock, stockOf } from '../stock/interface.ts';
@@ -12,7 +12,7 @@ export * from '../stock/public.ts';
 export interface ClientOptions {
   /** The service's address, with any path that a gateway puts in front. */
   url: string | URL;
-  /** The checkout key or the admin key. A service that runs without keys needs none. */
+  /** The checkout, admin or read-only key. A service that runs without keys needs none. */
   key?: string;
   /** Default `main`. */
   inventory?: string;
@@ -112,8 +112,10 @@ function requestFor(
     'idempotency-key',
     /^[\w-]+$/.test(keyBytes) ? keyBytes : `"${keyBytes.replace(/["\\]/g, '\\$&')}"`,
   );
+  const method = methodOf(route);
+  if (method === 'DELETE') return [target, { method, headers }];
   headers.set('content-type', 'application/json');
-  return [target, { method: methodOf(route), headers, body: JSON.stringify(fields) }];
+  return [target, { method, headers, body: JSON.stringify(fields) }];
 }
 
 async function attempt(
@@ -172,8 +174,4 @@ function failureIn({ status, headers }: Response, text: string): Failure {
 function readRetryAfter(headers: Headers): number {
   const text = headers.get('retry-after') ?? '0';
   return Math.max(0, /^\d+$/.test(text) ? Number(text) * 1000 : Date.parse(text) - Date.now() || 0);
-}
-
-function pause(ms: number, signal?: AbortSignal): Promise<void> {
-  return waitFor(new Promise<void>(() => {}), ms, signal);
 }

@@ -51,6 +51,7 @@ function responses(route: NamedRoute): object {
     503,
     ...(role ? [401, 403, 404] : []),
     ...(isRead(route) ? [] : [409, 422, 504]),
+    ...('after' in fieldsOf(route) ? [410] : []),
   ];
   return Object.fromEntries([
     ...(typeof status === 'number' ? [status] : [200, 201]).map((each) =>
@@ -97,7 +98,10 @@ export function openApiDocument(routes: NamedRoute[]): object {
     const operation = {
       operationId: route.operationId ?? route.name,
       summary: route.summary,
-      security: SECURITY[route.role ?? 'none'],
+      security: [
+        ...SECURITY[route.role ?? 'none'],
+        ...(route.role && isRead(route) ? [{ readKey: [] }] : []),
+      ],
       parameters: parameters(route),
       requestBody: requestBody(route),
       responses: responses(route),
@@ -110,6 +114,6 @@ export function openApiDocument(routes: NamedRoute[]): object {
     openapi: '3.1.0',
     info: { title: 'stocklock', version: '1' },
     paths,
-    components: { schemas, securitySchemes: { adminKey: bearer, checkoutKey: bearer } },
+    components: { schemas, securitySchemes: { adminKey: bearer, checkoutKey: bearer, readKey: bearer } },
   };
 }

@@ -22,7 +22,7 @@ export const respond = (): Middleware => ({
       'refusal' in outcome
         ? problemResponse(outcome.refusal)
         : {
-            statusCode: typeof status === 'number' ? status : status(outcome.value as never),
+            statusCode: typeof status === 'number' ? status : status(internal.call?.input as never),
             headers: { 'content-type': 'application/json' },
             body: JSON.stringify(outcome.value),
           };

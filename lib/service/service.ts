@@ -74,7 +74,7 @@ async function findMistake(
 ): Promise<SettingError | undefined> {
   try {
     if (name === 'redis') await store.load(PROBE_INVENTORY, wanting());
-    if (!possibleStore || (await store.hasItems()) || !(await holdsStock(possibleStore))) return undefined;
+    if (!possibleStore || (await hasItems(store)) || !(await holdsStock(possibleStore))) return undefined;
     return new SettingError(
       'STOCKLOCK_STORE',
       'is required, because Redis holds stock and MySQL has none. Set it to redis to go on selling that stock, or to mysql to leave it',
@@ -85,7 +85,13 @@ async function findMistake(
   }
 }
 
+const hasItems = (store: StockStore): Promise<boolean> =>
+  store.inventories('', 1).then(
+    ({ length }) => length > 0,
+    (error: StockError) => (error.condition === 'schema-behind' ? false : Promise.reject(error)),
+  );
+
 async function holdsStock(url: DatabaseUrl): Promise<boolean> {
   const store = redisStore((await import('./redis.ts')).createRedis(url));
-  return store.hasItems().finally(store.close);
+  return hasItems(store).finally(store.close);
 }

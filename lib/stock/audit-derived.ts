@@ -2,6 +2,7 @@ import { crc32 } from 'node:zlib';
 import {
   type HoldKey,
   holdKeys,
+  isCustomer,
   type Scope,
   type StoredOrder,
   scopeOf,
@@ -9,11 +10,7 @@ import {
   unitsOf,
   versionsOf,
 } from './records.ts';
-import { CHAIN_TALLIES } from './rules/retake.ts';
 import { SCAN_PAGE, type StockStore, wanting } from './stores/store.ts';
-
-/** A scan may show a tally twice. */
-const COMPARED = Number.NaN;
 
 const checksumOf = ({ scope, expiresAtMs }: HoldKey): number => crc32(`${scope} ${expiresAtMs}`);
 
@@ -25,6 +22,8 @@ export class DerivedRecords {
   readonly #wrongTallies = new Map<Scope, { stored: number; expected: number }>();
   /** By order. Its keys are added to `balance`, and those in the index taken away. */
   readonly #holds = new Map<string, { sku: string; balance: number }>();
+  /** By item, what pruned orders left in tallies, less what has been found there. Whose it is, is not kept. */
+  readonly #prunedUnits = new Map<string, number>();
   readonly #changedOrders = new Set<string>();
 
   constructor(store: StockStore, inventory: string) {
@@ -41,21 +40,25 @@ export class DerivedRecords {
     }
   }
 
+  expectPruned(sku: string, units: number): void {
+    if (units > 0) this.#prunedUnits.set(sku, units);
+  }
+
   /** Comes after every order was expected. */
   async compare(): Promise<void> {
     for await (const keys of this.#store.holds(this.#inventory))
       for (const key of keys) this.#addHold(key, -1);
     for await (const tallies of this.#store.tallies(this.#inventory)) {
       for (const [scope, stored] of tallies) {
-        if (!CHAIN_TALLIES.includes(splitScope(scope)[1])) this.#compareTally(scope, stored);
+        if (isCustomer(splitScope(scope)[1])) this.#compareTally(scope, stored);
       }
     }
     for (const scope of this.#tallies.keys()) this.#compareTally(scope, 0);
-    this.#tallies.clear();
   }
 
   /** The order changed during the audit, so its records were read at different moments. */
-  excuse(orderId: string): void {
+  excuse(orderId: string, sku: string): void {
+    this.#prunedUnits.delete(sku);
     this.#changedOrders.add(orderId);
   }
 
@@ -72,6 +75,9 @@ export class DerivedRecords {
           problem: `the tally of ${JSON.stringify(customer)} is ${stored}, but ${expected} by the orders`,
         };
       }),
+      ...[...this.#prunedUnits]
+        .filter(([, units]) => units !== 0)
+        .map(([sku, units]) => ({ sku, problem: `its customers' tallies are off by ${-units} in all` })),
       ...wrongHolds.map(([id, { sku }]) => ({
         sku,
         problem: `the index of holds is wrong about order ${id}`,
@@ -88,9 +94,12 @@ export class DerivedRecords {
 
   #compareTally(scope: Scope, stored: number): void {
     const expected = this.#tallies.get(scope) ?? 0;
-    if (Object.is(expected, COMPARED)) return;
-    if (stored !== expected) this.#wrongTallies.set(scope, { stored, expected });
-    if (expected !== 0) this.#tallies.set(scope, COMPARED);
+    this.#tallies.delete(scope);
+    if (stored === expected) return;
+    const [sku] = splitScope(scope);
+    const pruned = this.#prunedUnits.get(sku);
+    if (pruned === undefined || stored < expected) this.#wrongTallies.set(scope, { stored, expected });
+    else this.#prunedUnits.set(sku, pruned - (stored - expected));
   }
 
   async #excuseChangedTallies(): Promise<void> {

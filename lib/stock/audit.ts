@@ -1,4 +1,6 @@
 import { DerivedRecords } from './audit-derived.ts';
+import { inventoryClosed } from './errors.ts';
+import { countPrunes, keptEntries, type Pruned, readPruned } from './pruned.ts';
 import {
   COUNTS,
   type Counts,
@@ -8,7 +10,8 @@ import {
   unitsOf,
   versionsOf,
 } from './records.ts';
-import { pages, type StockStore, type VersionRange } from './stores/store.ts';
+import { allEntries, allItems, allOrders } from './stores/scans.ts';
+import type { StockStore } from './stores/store.ts';
 
 export interface Drift {
   sku: string;
@@ -22,9 +25,6 @@ export interface AuditTotals {
   drifts: number;
 }
 
-const ITEM_PAGE = 1000;
-const ENTRY_PAGE = 10_000;
-
 /** What an item's orders add up to. `recent` has the line versions that are newer than the audit's start. */
 interface OrderSums {
   held: number;
@@ -34,6 +34,7 @@ interface OrderSums {
 
 interface Recount {
   item: StoredItem;
+  pruned: Pruned;
   entries: number;
   ledger: Counts;
   /** The ledger, without the entries that came too late for the scan of orders. */
@@ -51,19 +52,31 @@ export async function audit(
   onDrift: (drift: Drift) => void,
 ): Promise<AuditTotals> {
   const totals: AuditTotals = { items: 0, orders: 0, entries: 0, drifts: 0 };
-  const report = (sku: string, problem: string): void => {
-    totals.drifts++;
-    onDrift({ sku, problem });
-  };
-  const allItems = (): AsyncGenerator<StoredItem[]> =>
-    pages((last) => store.items(inventory, last?.sku ?? '', ITEM_PAGE));
+  const prunes = await countPrunes(store, inventory);
+  const prunedOf = (items: StoredItem[]): ReturnType<typeof readPruned> =>
+    readPruned(store, inventory, prunes > 0 ? items.map(({ sku }) => sku) : []);
+  async function report(drifts: Drift[]): Promise<void> {
+    if (drifts.length === 0) return;
+    // Unlike a sale, these remove records, which would look like drift.
+    if ((await store.state(inventory)).task) throw inventoryClosed();
+    if ((await countPrunes(store, inventory)) !== prunes)
+      throw new Error('A prune ran meanwhile; audit again');
+    totals.drifts += drifts.length;
+    for (const drift of drifts) onDrift(drift);
+  }
 
   const startVersions = new Map<string, number>();
-  for await (const items of allItems()) for (const { sku, version } of items) startVersions.set(sku, version);
+  const derived = new DerivedRecords(store, inventory);
+  for await (const items of allItems(store, inventory)) {
+    const pruned = await prunedOf(items);
+    for (const { sku, version } of items) {
+      startVersions.set(sku, version);
+      derived.expectPruned(sku, pruned(sku).soldToCustomers);
+    }
+  }
 
   const orderSums = new Map<string, OrderSums>();
-  const derived = new DerivedRecords(store, inventory);
-  for await (const orders of store.orders(inventory)) {
+  for await (const orders of allOrders(store, inventory)) {
     totals.orders += orders.length;
     for (const order of orders) {
       addOrder(orderSums, order, startVersions);
@@ -72,25 +85,29 @@ export async function audit(
   }
   await derived.compare();
 
-  for await (const items of allItems()) {
-    const recounts = new Map(items.map((item) => [item.sku, emptyRecount(item)]));
-    for (const ranges of ledgerPages(items)) {
-      for (const entry of await store.ledger(inventory, ranges)) {
+  for await (const items of allItems(store, inventory)) {
+    const pruned = await prunedOf(items);
+    const recounts = new Map(items.map((item) => [item.sku, emptyRecount(item, pruned(item.sku))]));
+    const ranges = items.map((item) => keptEntries(item, pruned(item.sku)));
+    for await (const entries of allEntries(store, inventory, ranges)) {
+      for (const entry of entries) {
         const startVersion = startVersions.get(entry.sku) ?? 0;
-        if (entry.orderId && entry.version > startVersion) derived.excuse(entry.orderId);
+        if (entry.orderId && entry.version > startVersion) derived.excuse(entry.orderId, entry.sku);
         const seenUpTo = orderSums.get(entry.sku)?.recent?.get(entry.orderId ?? '') ?? startVersion;
         addEntry(recounts.get(entry.sku) as Recount, entry, seenUpTo);
       }
     }
     for (const [sku, recount] of recounts) {
-      for (const problem of problemsOf(recount, orderSums.get(sku))) report(sku, problem);
+      await report(Array.from(problemsOf(recount, orderSums.get(sku)), (problem) => ({ sku, problem })));
       orderSums.delete(sku);
       totals.items++;
       totals.entries += recount.entries;
     }
   }
-  for (const sku of orderSums.keys()) report(sku, 'orders name it, but the item is missing');
-  for (const { sku, problem } of await derived.drifts()) report(sku, problem);
+  await report(
+    Array.from(orderSums.keys(), (sku) => ({ sku, problem: 'orders name it, but the item is missing' })),
+  );
+  await report(await derived.drifts());
   return totals;
 }
 
@@ -112,8 +129,9 @@ function addOrder(
   }
 }
 
-const emptyRecount = (item: StoredItem): Recount => ({
+const emptyRecount = (item: StoredItem, pruned: Pruned): Recount => ({
   item,
+  pruned,
   entries: 0,
   ledger: { available: 0, held: 0, sold: 0 },
   asOrdersWereRead: { held: 0, sold: 0 },
@@ -130,37 +148,20 @@ function addEntry(recount: Recount, entry: StoredEntry, seenUpTo: number): void 
 }
 
 function* problemsOf(
-  { item, entries, ledger, asOrdersWereRead }: Recount,
+  { item, pruned, entries, ledger, asOrdersWereRead }: Recount,
   orders?: OrderSums,
 ): Generator<string> {
-  if (entries !== item.version) yield `the ledger has ${entries} of its ${item.version} entries`;
+  const kept = item.version - keptEntries(item, pruned).from + 1;
+  if (entries !== kept) yield `the ledger has ${entries} of its ${kept} entries`;
   for (const count of COUNTS) {
     if (item[count] + (count === 'available' ? Math.max(0, item.held) : 0) < 0) yield `${count} is negative`;
     if (item[count] !== ledger[count])
       yield `${count} is ${item[count]}, but the ledger adds up to ${ledger[count]}`;
   }
   for (const count of ['held', 'sold'] as const) {
-    const fromOrders = orders?.[count] ?? 0;
+    const fromOrders = (orders?.[count] ?? 0) + (count === 'sold' ? pruned.sold : 0);
     if (fromOrders !== asOrdersWereRead[count]) {
       yield `${count} is ${fromOrders} by the orders, but ${asOrdersWereRead[count]} by the ledger`;
     }
   }
-}
-
-/** All entries of `items`, cut into requests of about `ENTRY_PAGE` entries. */
-function* ledgerPages(items: StoredItem[]): Generator<VersionRange[]> {
-  let ranges: VersionRange[] = [];
-  let size = 0;
-  for (const { sku, version } of items) {
-    for (let from = 1; from <= version; from += ENTRY_PAGE) {
-      const to = Math.min(version, from + ENTRY_PAGE - 1);
-      ranges.push({ sku, from, to });
-      size += to - from + 1;
-      if (size < ENTRY_PAGE) continue;
-      yield ranges;
-      ranges = [];
-      size = 0;
-    }
-  }
-  if (ranges.length > 0) yield ranges;
 }

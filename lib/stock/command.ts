@@ -8,8 +8,8 @@ import { skuSchema, text } from './text.ts';
 // How a command is defined. Its route, its validation, its OpenAPI entry and its methods on the client and
 // on the engine are all derived from one such definition.
 
-export type Role = 'checkout' | 'admin';
-export type RouteKey = `${'GET' | 'POST' | 'PUT' | 'PATCH'} /${string}`;
+export type Role = 'checkout' | 'admin' | 'read';
+export type RouteKey = `${'GET' | 'POST' | 'PUT' | 'PATCH' | 'DELETE'} /${string}`;
 
 /** What a path may name. A path names one thing at most. */
 const SUBJECTS = { sku: skuSchema, id: text(255) };
@@ -28,15 +28,15 @@ export interface Route<
 > {
   routeKey: Key & NamesKnownSubject<Key>;
   summary: string;
-  /** The least role that may call it; `null` needs no key. */
-  role: Role | null;
+  /** Who may call it besides the admin, and for a read the read-only key. `null` needs no key. */
+  role: Exclude<Role, 'read'> | null;
   /** Its name in OpenAPI, where that differs from its method's. */
   operationId?: string;
   /** The body of a write, or the query of a read. */
   fields: Fields;
   result: Result;
   /** 200 if absent. */
-  status?: 201 | ((result: never) => 200 | 201);
+  status?: 201 | ((input: never) => 200 | 201);
 }
 
 type Input<Key extends RouteKey, Fields extends v.GenericSchema> = v.InferOutput<Fields> &

@@ -1,6 +1,6 @@
 import { Draft, NotLoaded } from './draft.ts';
 import { refusal, StockError } from './errors.ts';
-import { type Job, keepsRefusal, ruleOf } from './job.ts';
+import { fingerprintOf, type Job, keepsRefusal, ruleOf } from './job.ts';
 import type { Scope } from './records.ts';
 import { releaseExpiredHolds } from './rules/expiry.ts';
 import type { Commit, Keys, Outcome, Snapshot } from './stores/store.ts';
@@ -50,7 +50,7 @@ function applyOnce(draft: Draft, job: Job): Outcome {
   if (!job.receipt) return apply(draft, job);
   const { key, fingerprint, isKeyless } = job.receipt;
   const earlier = draft.receipt(key);
-  if (earlier?.fingerprint === fingerprint) {
+  if (earlier?.fingerprint === (earlier?.inventory ? fingerprintOf(job, earlier.inventory) : fingerprint)) {
     return earlier.attempt === job.id ? earlier.outcome : { ...earlier.outcome, replayed: true };
   }
   if (earlier) {

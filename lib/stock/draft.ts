@@ -1,11 +1,14 @@
 import { unavailable, unknownItem, unknownOrder } from './errors.ts';
 import {
   ALL,
+  type Change,
   COUNTS,
   type Counts,
   expiryOf,
   holdKeys,
   isoTime,
+  itemView,
+  orderView,
   type Scope,
   type StoredEntry,
   type StoredItem,
@@ -95,6 +98,7 @@ export class Draft {
   readonly #tallies: Records<Scope, number>;
   readonly #receipts: Records<string, Receipt>;
   readonly #ledger: StoredEntry[] = [];
+  readonly #changes: Change[] = [];
   #undoSteps: (() => void)[] = [];
   #fromMs = 0;
   #untilMs: number;
@@ -120,6 +124,12 @@ export class Draft {
   }
 
   findItem(sku: string): StoredItem | undefined {
+    const item = this.#items.get(sku);
+    return item?.deleted ? undefined : item;
+  }
+
+  /** For an order, which outlives the items that it names. */
+  itemEvenIfDeleted(sku: string): StoredItem | undefined {
     return this.#items.get(sku);
   }
 
@@ -168,15 +178,19 @@ export class Draft {
   move(item: StoredItem, movement: Movement, customer?: string): StoredItem {
     const { type, available = 0, held = 0, sold = 0, orderId = null, reason = null } = movement;
     const { sku } = item;
+    // An item that is made again goes on from the one that was deleted.
+    const before = this.#items.get(sku) ?? item;
     const moved = {
       ...item,
-      version: item.version + 1,
+      version: before.version + 1,
       available: item.available + available,
       held: item.held + held,
-      sold: item.sold + sold,
+      sold: before.sold + sold,
     };
     assertSound(movement, moved);
-    this.#write(this.#items, sku, moved, sku.length);
+    const names = moved.takes.reduce((sum, taken) => sum + taken.sku.length, sku.length);
+    this.#write(this.#items, sku, moved, 2 * names);
+    if (!orderId) this.#changes.push(itemChange(moved));
     const deltas = { availableDelta: available, heldDelta: held, soldDelta: sold };
     this.#ledger.push({ sku, version: moved.version, at: this.nowMs, type, ...deltas, orderId, reason });
     this.cost += ROW_COST + sku.length + (reason?.length ?? 0);
@@ -190,7 +204,7 @@ export class Draft {
     this.#write(this.#tallies, scopeOf(sku, customer), tally, sku.length + customer.length);
   }
 
-  saveOrder(order: StoredOrder): void {
+  saveOrder(order: StoredOrder, type: Change['type']): void {
     // A new order's id was made for it, so it is known to be free without a load.
     if (order.version === 0) this.#snapshot.orders.set(order.id, undefined);
     const touched = order.parts ? [...order.lines, ...order.parts.flat()] : order.lines;
@@ -198,6 +212,8 @@ export class Draft {
     const isIndexChanged = order.status === 'held' || this.#orders.get(order.id)?.status === 'held';
     if (isIndexChanged) this.cost += 2 * (touched.length * ROW_COST + names);
     this.#write(this.#orders, order.id, { ...order, version: order.version + 1 }, names);
+    this.#changes.push({ type, order: orderView(order) });
+    this.cost += names;
   }
 
   saveReceipt(key: string, receipt: Receipt): void {
@@ -206,13 +222,13 @@ export class Draft {
 
   /** If `change` throws, it has changed nothing. */
   atomically<Result>(change: () => Result): Result {
-    const [entries, cost] = [this.#ledger.length, this.cost];
+    const before = [this.#ledger.length, this.#changes.length, this.cost] as const;
     this.#undoSteps = [];
     try {
       return change();
     } catch (error) {
       for (const undo of this.#undoSteps.reverse()) undo();
-      [this.#ledger.length, this.cost] = [entries, cost];
+      [this.#ledger.length, this.#changes.length, this.cost] = before;
       throw error;
     }
   }
@@ -235,10 +251,20 @@ export class Draft {
         tallies: this.#tallies.written,
         receipts: this.#receipts.written,
         ledger: this.#ledger,
+        events: this.#changes.length > 0 ? [{ atMs: this.nowMs, changes: this.#allChanges() }] : [],
         removedHolds: orders.flatMap(({ id }) => holdKeys(this.#snapshot.orders.get(id))),
         addedHolds: orders.flatMap(holdKeys),
       },
     };
+  }
+
+  /** An item that orders have moved is announced once, after them all. */
+  #allChanges(): Change[] {
+    const announced = new Map(this.#changes.map(({ item }) => [item?.sku, item?.version]));
+    const moved = [...this.#items.written.values()].filter(
+      ({ sku, version, deleted }) => !deleted && announced.get(sku) !== version,
+    );
+    return [...this.#changes, ...moved.map(itemChange)];
   }
 
   #write<Key extends string, Value>(
@@ -252,6 +278,11 @@ export class Draft {
   }
 }
 
+const itemChange = (item: StoredItem): Change => ({
+  type: item.deleted ? 'item.deleted' : 'item.changed',
+  item: itemView(item),
+});
+
 /** Only a count makes a shortfall. An order only moves units between counts, and nothing else holds any. */
 function assertSound(movement: Movement, moved: StoredItem): void {
   const { type, available = 0, held = 0, sold = 0, orderId } = movement;
@@ -259,7 +290,7 @@ function assertSound(movement: Movement, moved: StoredItem): void {
   const negative = COUNTS.find((count) => (movement[count] ?? 0) < 0 && moved[count] < lowest[count]);
   if (negative)
     throw new Error(`The ${type} of "${moved.sku}" would make ${negative} negative; run the audit`);
-  const isOffTheShelf = moved.unlimited || type === 'write-off';
+  const isOffTheShelf = moved.unlimited || moved.deleted || type === 'write-off';
   const isBalanced = orderId ? available + (isOffTheShelf ? 0 : held + sold) === 0 : held === 0;
   if (!isBalanced) throw new Error(`The ${type} of "${moved.sku}" does not balance`);
 }

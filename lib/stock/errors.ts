@@ -14,6 +14,8 @@ export const STATUS_OF = {
   'version-conflict': 409,
   'hold-expired': 409,
   'invalid-transition': 409,
+  'item-in-use': 409,
+  'cursor-expired': 410,
   'too-large': 413,
   'idempotency-mismatch': 422,
   internal: 500,
@@ -33,6 +35,7 @@ const condition = v.picklist([
   'locked',
   'full',
   'no-channels',
+  'closed',
 ]);
 export type Condition = v.InferOutput<typeof condition>;
 export const databasesSchema = v.partial(v.strictObject({ mysql: condition, redis: condition }));
@@ -98,6 +101,9 @@ export const busy = (cause: unknown): StockError =>
 
 export const unavailable = (condition: Condition, reason: string, cause?: unknown): StockError =>
   new StockError({ code: 'unavailable', detail: `${reason}. Nothing was changed`, condition }, cause);
+
+export const inventoryClosed = (): StockError =>
+  unavailable('closed', 'The inventory is being restored or deleted. If that was interrupted, run it again');
 
 export function outcomeUnknown(cause: unknown, idempotencyKey?: string): StockError {
   const detail =

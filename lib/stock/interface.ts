@@ -1,6 +1,8 @@
 import type * as v from 'valibot';
-import { isRead, parse, parseInput, type Route, subjectOf } from './command.ts';
+import { pause } from '../clock.ts';
+import { parse, parseInput, type Route, subjectOf } from './command.ts';
 import * as commands from './commands/index.ts';
+import type { StockError } from './errors.ts';
 import { idempotencyKeySchema } from './text.ts';
 
 export interface CallOptions {
@@ -34,7 +36,9 @@ export type Stock = {
     : never]: Commands[Name] extends infer Command extends Route
     ? (
         ...args: Arguments<Command>
-      ) => Result<Command> extends { nextCursor: unknown } ? Pages<Result<Command>> : Promise<Result<Command>>
+      ) => Result<Command> extends { nextCursor: unknown } | { cursor: unknown }
+        ? Pages<Result<Command>>
+        : Promise<Result<Command>>
     : never;
 };
 
@@ -70,7 +74,13 @@ export function stockOf(send: (call: MethodCall) => Promise<unknown>): Stock {
         typeof call
       >;
       const first = call(named, fields, options);
-      if (!isRead(route) || !('nextCursor' in Reflect.get(route.result, 'entries'))) return first;
+      const members = Reflect.get(route.result, 'entries');
+      if ('cursor' in members) {
+        const { signal }: CallOptions = { ...fields, ...options };
+        const next = (after: string): Promise<unknown> => call(named, { ...fields, after }, options);
+        return Object.assign(first, { [Symbol.asyncIterator]: () => follow(first, next, signal) });
+      }
+      if (!('nextCursor' in members)) return first;
       return Object.assign(first, {
         [Symbol.asyncIterator]: () =>
           everyEntry(first, (cursor) => call(named, { ...fields, cursor }, options)),
@@ -92,5 +102,23 @@ async function* everyEntry(
     yield* Object.values<unknown>(page).filter(Array.isArray).flat();
     if (page.nextCursor === null) return;
     page = (await next(page.nextCursor)) as AnyPage;
+  }
+}
+
+const FOLLOW_PAUSE_MS = 500;
+
+/** It never ends by itself, and once it has had a page it also waits out an outage. */
+async function* follow(
+  first: Promise<unknown>,
+  next: (cursor: string) => Promise<unknown>,
+  signal?: AbortSignal,
+): AsyncGenerator {
+  for (let page = await first; ; ) {
+    const { events, cursor } = page as { events: unknown[]; cursor: string };
+    yield* events;
+    if (events.length === 0) await pause(FOLLOW_PAUSE_MS, signal);
+    page = await next(cursor).catch((error: StockError) =>
+      error.status === 503 ? { events: [], cursor } : Promise.reject(error),
+    );
   }
 }

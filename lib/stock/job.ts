@@ -64,14 +64,18 @@ export function storedKey(latin1: string): string {
 export function jobOf({ id, inventory, command, input, prepared, role, idempotencyKey }: Call): Job {
   const receipt: Job['receipt'] = role && {
     key: `${role}:${idempotencyKey ?? id}`,
-    fingerprint: fingerprintOf(commands[command] as Route, inventory, input),
+    fingerprint: fingerprintOf({ command, input }, inventory),
     isKeyless: idempotencyKey === undefined || undefined,
   };
   return { id, inventory, command, input, prepared, receipt };
 }
 
 /** Of the validated request, so that the order of fields and white space make no difference. Receipts store it. */
-function fingerprintOf(command: Route, inventory: string, input: object): string {
+export function fingerprintOf(
+  { command: name, input }: Pick<Job, 'command' | 'input'>,
+  inventory: string,
+): string {
+  const command = commands[name] as Route;
   const subject = subjectOf(command) ?? '';
   const { [subject]: named, ...body } = input as Record<string, unknown>;
   return hash(

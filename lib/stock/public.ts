@@ -2,5 +2,5 @@
 
 export { type Problem, type ProblemCode, StockError } from './errors.ts';
 export type { CallOptions, Pages, Stock } from './interface.ts';
-export type { Item, LedgerEntry, Line, Order, OrderLine } from './records.ts';
+export type { Item, LedgerEntry, Line, Order, OrderLine, StockEvent } from './records.ts';
 export type { CartLine } from './rules/cart.ts';

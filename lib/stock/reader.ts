@@ -1,5 +1,7 @@
 import { nowMs } from '../clock.ts';
 import { unknownItem, unknownOrder } from './errors.ts';
+import { type Feed, feedOf } from './feed.ts';
+import { readPruned } from './pruned.ts';
 import {
   ALL,
   hasRunOut,
@@ -9,20 +11,25 @@ import {
   type StoredOrder,
   scopeOf,
 } from './records.ts';
+import { shared } from './shared-reads.ts';
 import { type Shelf, shelves } from './shelf.ts';
-import { EXPIRY_PAGE, type StockStore, type VersionRange, wanting } from './stores/store.ts';
+import { byBytes, EXPIRY_PAGE, type StockStore, type VersionRange, wanting } from './stores/store.ts';
 
 /** Reads from one inventory. They take no lock unless they find an expired hold, which they release first. */
 export interface Reader {
   item(sku: string): Promise<StoredItem>;
   /** The map may have other items too. */
   items(skus: string[]): Promise<Map<string, StoredItem | undefined>>;
-  itemsAfter(sku: string, limit: number): Promise<StoredItem[]>;
+  itemsAfter(sku: string, limit: number, prefix?: string): Promise<StoredItem[]>;
   shelf(skus: string[]): Promise<Shelf>;
   order(id: string): Promise<StoredOrder>;
-  /** The orders that have any of `keys`, in the order of their ids. */
-  ordersUnder(keys: OrderKey[], afterId: string, perRead: number): AsyncIterable<StoredOrder>;
+  /** All of them or those under `key`, in the order of their ids. */
+  ordersAfter(id: string, perRead: number, key?: OrderKey): AsyncIterable<StoredOrder>;
   ledger(range: VersionRange): Promise<StoredEntry[]>;
+  /** The version of the oldest entry that a prune has left. */
+  firstEntry(sku: string): Promise<number>;
+  feed: Feed;
+  inventoriesAfter: StockStore['inventories'];
 }
 
 export interface Released {
@@ -34,15 +41,16 @@ type Release = (inventory: string, which: { skus?: string[]; orderIds?: string[]
 
 /** How long a read goes on releasing a backlog of expired holds before it answers with what there is. */
 const RELEASE_BUDGET_MS = 1000;
-const MAX_SHARED_SKUS = 1000;
+/** So that a small page gets past a long run of deleted items quickly. */
+const MIN_ITEM_READ = 100;
 
 export function readersOf(store: StockStore, release: Release): (inventory: string) => Reader {
-  const readItems = shared((inventory, skus) =>
-    store.read(
-      inventory,
-      wanting({ items: skus, expiredHolds: new Set(Array.from(skus, (sku) => scopeOf(sku))) }),
-    ),
-  );
+  const readItems = shared(async (inventory, skus) => {
+    const expiredHolds = new Set(Array.from(skus, (sku) => scopeOf(sku)));
+    const snapshot = await store.read(inventory, wanting({ items: skus, expiredHolds }));
+    for (const [sku, item] of snapshot.items) if (item?.deleted) snapshot.items.set(sku, undefined);
+    return snapshot;
+  });
   const releaseOn = shared(async (inventory, skus) => {
     const untilMs = nowMs() + RELEASE_BUDGET_MS;
     while ((await release(inventory, { skus: [...skus] })).more && nowMs() < untilMs);
@@ -75,8 +83,17 @@ export function readersOf(store: StockStore, release: Release): (inventory: stri
         return (await readItems(inventory, skus)).items;
       },
 
-      async itemsAfter(sku, limit) {
-        const page = await store.items(inventory, sku, limit);
+      async itemsAfter(sku, limit, prefix = '') {
+        const isBeforePrefix = byBytes(sku, prefix) < 0;
+        const exact = isBeforePrefix ? (await readItems(inventory, [prefix])).items.get(prefix) : undefined;
+        const page = exact ? [exact] : [];
+        for (let last = isBeforePrefix ? prefix : sku; page.length < limit; ) {
+          const found = await store.items(inventory, last, Math.max(limit, MIN_ITEM_READ));
+          const matching = found.filter((item) => item.sku.startsWith(prefix));
+          page.push(...matching.filter(({ deleted }) => !deleted).slice(0, limit - page.length));
+          if (matching.length < Math.max(limit, MIN_ITEM_READ)) break;
+          last = (matching.at(-1) as StoredItem).sku;
+        }
         const withHolds = page.filter(({ held }) => held > 0).map((item) => item.sku);
         const fresh = withHolds.length > 0 ? await reader.items(withHolds) : undefined;
         return page.map((item) => fresh?.get(item.sku) ?? item);
@@ -92,65 +109,26 @@ export function readersOf(store: StockStore, release: Release): (inventory: stri
         }
       },
 
-      async *ordersUnder(keys, afterId, perRead) {
+      async *ordersAfter(id, perRead, key) {
         const { expiredHolds } = await store.read(
           inventory,
           wanting({ expiredHolds: new Set([scopeOf(ALL)]) }),
         );
         if (expiredHolds.length > 0) await tryToRelease(inventory, [ALL]);
-        for (let last = afterId; ; ) {
-          const found = await Promise.all(keys.map((key) => store.findOrders(inventory, key, last, perRead)));
-          const page = found
-            .flat()
-            .sort((a, b) => (a.id < b.id ? -1 : 1))
-            .slice(0, perRead);
-          // An order that changed its status between two searches is in both.
-          for (const order of page) {
-            if (order.id !== last) yield order;
-            last = order.id;
-          }
+        for (let last = id; ; ) {
+          const page = await store.orders(inventory, last, perRead, key);
+          yield* page;
           if (page.length < perRead) return;
+          last = (page.at(-1) as StoredOrder).id;
         }
       },
 
       shelf: (skus) => shelfOf(inventory, skus),
       ledger: (range) => store.ledger(inventory, [range]),
+      firstEntry: async (sku) => (await readPruned(store, inventory, [sku]))(sku).carriedVersion || 1,
+      feed: feedOf(store, inventory),
+      inventoriesAfter: store.inventories,
     };
     return reader;
-  };
-}
-
-interface Batch<Result> {
-  skus: Set<string>;
-  isOpen: boolean;
-  result: Promise<Result>;
-}
-
-/** Runs `work` once at a time for each inventory. All who arrive meanwhile share its next run. */
-function shared<Result>(
-  work: (inventory: string, skus: Set<string>) => Promise<Result>,
-): (inventory: string, skus: string[]) => Promise<Result> {
-  const latest = new Map<string, Batch<Result>>();
-
-  function openBatch(inventory: string): Batch<Result> {
-    const batch: Batch<Result> = {
-      skus: new Set(),
-      isOpen: true,
-      result: Promise.allSettled([latest.get(inventory)?.result])
-        .then(() => {
-          batch.isOpen = false;
-          return work(inventory, batch.skus);
-        })
-        .finally(() => latest.get(inventory) === batch && latest.delete(inventory)),
-    };
-    latest.set(inventory, batch);
-    return batch;
-  }
-
-  return (inventory, skus) => {
-    const last = latest.get(inventory);
-    const batch = last?.isOpen && last.skus.size < MAX_SHARED_SKUS ? last : openBatch(inventory);
-    for (const sku of skus) batch.skus.add(sku);
-    return batch.result;
   };
 }

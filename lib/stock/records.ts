@@ -63,6 +63,8 @@ export const storedItemFields = {
   /** The import that last set `available`, so that running it again skips this item. */
   importId: v.nullable(v.string()),
   ...sharing,
+  /** Its record stays, because its orders name it and its version must never repeat. */
+  deleted: v.boolean(),
 };
 
 const entryFields = {
@@ -83,6 +85,8 @@ const entryFields = {
     'reacquire',
     'write-off',
     'count',
+    'delete',
+    'carried',
   ]),
   availableDelta: integer,
   heldDelta: integer,
@@ -119,6 +123,23 @@ export const orderSchema = v.pipe(
   v.title('Order'),
 );
 
+const changeFields = {
+  type: v.picklist([
+    'order.held',
+    'order.confirmed',
+    'order.amended',
+    'order.cancelled',
+    'order.expired',
+    'order.returned',
+    'item.changed',
+    'item.deleted',
+  ]),
+  order: v.optional(orderSchema),
+  item: v.optional(itemSchema),
+};
+
+export const eventSchema = v.strictObject({ ...changeFields, at: isoText, cursor: v.string() });
+
 /** The form that callers see, with times as text. */
 type Shown<Fields extends v.ObjectEntries> = v.InferInput<v.StrictObjectSchema<Fields, undefined>>;
 /** The form that the rules and the stores use, with times in milliseconds since 1970. */
@@ -131,6 +152,9 @@ export type LedgerEntry = Shown<typeof entryFields>;
 export type StoredEntry = Stored<typeof storedEntryFields>;
 export type Order = v.InferInput<typeof orderSchema>;
 export type OrderLine = Order['lines'][number];
+export type StockEvent = v.InferInput<typeof eventSchema>;
+/** An event as a commit writes it. Its time and its place in the feed are those of the commit. */
+export type Change = Shown<typeof changeFields>;
 export type Line = { sku: string; quantity: number };
 
 export interface Contents {
@@ -216,6 +240,9 @@ export type Scope = `${string}\x1f${string}`;
 export const scopeOf = (sku: string, customer: string = ALL): Scope => `${sku}\x1f${customer}`;
 export const splitScope = (scope: Scope): [sku: string, customer: string] =>
   scope.split('\x1f') as [string, string];
+
+/** Tallies whose customer starts with a control character keep other counts. No real customer can. */
+export const isCustomer = (name: string): boolean => name >= ' ';
 
 /** An entry in the index of holds. */
 export interface HoldKey {

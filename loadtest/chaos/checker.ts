@@ -47,7 +47,7 @@ function addTo<Key>(totals: Map<Key, number>, key: Key, amount: number): void {
   totals.set(key, (totals.get(key) ?? 0) + amount);
 }
 
-function withTaken(lines: Iterable<[sku: string, quantity: number]>): Map<string, number> {
+export function withTaken(lines: Iterable<[sku: string, quantity: number]>): Map<string, number> {
   const units = new Map<string, number>();
   for (const [sku, quantity] of lines) {
     addTo(units, sku, quantity);

@@ -4,6 +4,7 @@ import type { Service } from '../../lib/service/service.ts';
 import type { Env } from '../../lib/service/settings.ts';
 import { audit } from '../../lib/stock/audit.ts';
 import { reap } from '../../lib/stock/reap.ts';
+import { allOrders } from '../../lib/stock/stores/scans.ts';
 import type { StockStore } from '../../lib/stock/stores/store.ts';
 import { stockUp } from '../books.ts';
 import { httpClient } from '../client.ts';
@@ -11,6 +12,7 @@ import { drive } from '../driver.ts';
 import type { Instance, Lab } from '../lab.ts';
 import { Random } from '../random.ts';
 import { type Books, violations } from './checker.ts';
+import { Follower } from './follower.ts';
 import { LIMIT, OPENING_STOCK, type Operation, TAKES } from './history.ts';
 import { Shopper } from './shopper.ts';
 
@@ -23,6 +25,7 @@ export interface SaleOptions {
   instanceEnvs: Env[];
   inventories: string[];
   contender?: string;
+  hasFailovers?: boolean;
 }
 
 export interface Sale {
@@ -58,6 +61,10 @@ export async function startSale(lab: Lab, options: SaleOptions): Promise<Sale> {
   const instances = await Promise.all(
     instanceEnvs.map((env) => lab.serve({ ...env, STOCKLOCK_LOG_LEVEL: 'warn' }, contender)),
   );
+
+  const ports = instances.map(({ port }) => port);
+  const followers = inventories.map((inventory) => new Follower(inventory, ports, options.hasFailovers));
+  for (const follower of followers) lab.onClose(() => follower.stop());
 
   const lastSoldAtMs = new Map<string | undefined, number>();
   const targets = instances.map(({ port }) => {
@@ -99,7 +106,7 @@ export async function startSale(lab: Lab, options: SaleOptions): Promise<Sale> {
       await running;
       const found = await reapEverything(service);
       const history = shoppers.flatMap((shopper) => shopper.history);
-      for (const inventory of inventories) {
+      for (const [position, inventory] of inventories.entries()) {
         const own = history.filter((operation) => operation.inventory === inventory);
         for (const [index, target] of targets.entries()) {
           const last = new Shopper(inventory, `last-${index}`, new Random(seed), [target], {
@@ -110,8 +117,9 @@ export async function startSale(lab: Lab, options: SaleOptions): Promise<Sale> {
           for (const list of [own, history]) list.push(...last.history);
         }
         await audit(service.stock.store, inventory, ({ sku, problem }) => found.push(`${sku}: ${problem}`));
-        for (const violation of violations(own, await booksOf(service.stock.store, inventory)))
-          found.push(violation);
+        const books = await booksOf(service.stock.store, inventory);
+        const inFeed = await (followers[position] as Follower).violations(books);
+        for (const violation of [...violations(own, books), ...inFeed]) found.push(violation);
       }
       return { history, violations: found };
     },
@@ -141,7 +149,7 @@ async function unsellable(shopper: Shopper, customer: string): Promise<string[]>
 
 async function booksOf(store: StockStore, inventory: string): Promise<Books> {
   const books: Books = { items: await store.items(inventory, '', 1000), orders: [], ledger: [] };
-  for await (const orders of store.orders(inventory)) books.orders.push(...orders);
+  for await (const orders of allOrders(store, inventory)) books.orders.push(...orders);
   for (const { sku, version } of books.items) {
     for (let from = 1; from <= version; from += PAGE) {
       books.ledger.push(

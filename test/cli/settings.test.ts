@@ -72,15 +72,17 @@ test('keys are required, strong, resolved and different', () => {
     `${KEYS.STOCKLOCK_ADMIN_KEY},`,
   ];
   for (const name of Object.keys(KEYS)) {
-    for (const value of bad)
+    for (const value of bad.slice(name === 'STOCKLOCK_READ_KEY' ? 1 : 0))
       assert.throws(() => readKeys({ ...KEYS, [name]: value }, { isLocal: true }), {
         message: new RegExp(`^${name}`),
       });
   }
-  assert.throws(
-    () => readKeys({ ...KEYS, STOCKLOCK_CHECKOUT_KEY: KEYS.STOCKLOCK_ADMIN_KEY }, { isLocal: false }),
-    /must differ/,
-  );
+  for (const name of ['STOCKLOCK_CHECKOUT_KEY', 'STOCKLOCK_READ_KEY'])
+    assert.throws(
+      () => readKeys({ ...KEYS, [name]: KEYS.STOCKLOCK_ADMIN_KEY }, { isLocal: false }),
+      /must differ/,
+    );
+  assert.equal(readKeys({ ...KEYS, STOCKLOCK_READ_KEY: undefined }, { isLocal: false }).length, 2);
 });
 
 test('serve refuses to start without keys, even if it is told that it is offline', async () => {

@@ -1,6 +1,9 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
+import { itemView, orderView } from '../../lib/stock/records.ts';
+import { blankItem } from '../../lib/stock/rules/items.ts';
 import { violations } from '../../loadtest/chaos/checker.ts';
+import { Copy } from '../../loadtest/chaos/follower.ts';
 import { OPENING_STOCK } from '../../loadtest/chaos/history.ts';
 import { node } from '../support/commands.ts';
 
@@ -84,4 +87,21 @@ test('the checker catches each broken promise in a history', () => {
     seen: { available: 99 },
   };
   assert.match(after(read), /counts that scarce never had/);
+});
+
+test('the follower catches an event that is missing, repeated or out of order', () => {
+  const order = { id: 'o', version: 1, status: 'confirmed', lines: [{ sku: 'a', quantity: 1 }] };
+  const item = { ...blankItem('a'), version: 2, sold: 1 };
+  const [sold, moved] = [{ order: orderView(order) }, { item: itemView(item) }];
+  const found = (...events) => {
+    const copy = new Copy();
+    for (const event of events) copy.apply(event);
+    return [...copy.problems, ...copy.differencesFrom({ items: [item], orders: [order] })].join();
+  };
+  assert.equal(found(sold, moved), '');
+  assert.match(found(sold), /wrong about a/);
+  assert.match(found(moved), /has 0 of 1 orders/);
+  assert.match(found(moved, sold), /do not explain/);
+  assert.match(found(sold, sold, moved), /each change to order o once/);
+  assert.match(found(sold, moved, moved), /repeated or late/);
 });

@@ -45,6 +45,7 @@ async function saleAcross(env, failure, inventories = ['main']) {
     env,
     instanceEnvs: [env, env],
     inventories,
+    hasFailovers: true,
   });
   const moreOperations = async () => {
     await sale.nextSuccess();

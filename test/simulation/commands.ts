@@ -34,6 +34,7 @@ export function inputMakers(random, orderIds, now) {
     returnLines: [4, () => ({ id: id(), lines: [{ sku: sku(), quantity: 1 }], restock: !random.oneIn(4) })],
     countItem: [1, () => ({ sku: sku(), onHand: random.between(0, 5) })],
     setItem: [1, () => ({ sku: sku(), available: random.between(0, 6), expectedVersion: version() })],
+    deleteItem: [1, () => ({ sku: sku() })],
     adjustItem: [1, () => ({ sku: sku(), delta: random.between(-4, 5) })],
     configureItem: [4, () => ({ sku: sku(), ...random.pick(settings)() })],
     importRows: [

@@ -17,6 +17,10 @@ export class Model {
   orders = new Map();
   answers = new Map();
 
+  has(sku) {
+    return this.items.get(sku)?.deleted === false;
+  }
+
   unitsIn(status, sku, customer) {
     const orders = [...this.orders.values()].filter(
       (order) => order.status === status && (customer === undefined || order.customer === customer),
@@ -26,8 +30,8 @@ export class Model {
 
   counts(sku) {
     const [held, sold] = [this.unitsIn('held', sku), this.unitsIn('confirmed', sku)];
-    const { unlimited, supply } = this.items.get(sku);
-    return { available: unlimited ? 0 : supply - held - sold, held, sold };
+    const { unlimited, deleted, supply } = this.items.get(sku);
+    return { available: unlimited || deleted ? 0 : supply - held - sold, held, sold };
   }
 
   describeItem(sku) {
@@ -36,7 +40,7 @@ export class Model {
   }
 
   shownItem(sku) {
-    const item = this.describeItem(sku);
+    const { deleted: _, ...item } = this.describeItem(sku);
     return { ...item, available: Math.max(0, item.available), shortfall: Math.max(0, -item.available) };
   }
 
@@ -109,6 +113,7 @@ export class Model {
     const units = [...unitsOf(order)];
     const isOnHand = ([sku, quantity]) => this.counts(sku).available + this.counts(sku).held >= quantity;
     if (order.status === 'held' && !units.every(isOnHand)) return refused('insufficient-stock');
+    if (units.some(([sku]) => !this.has(sku))) return refused('unknown-item');
     const code = order.status === 'expired' && this.#obstacle(units, order.customer, [], times);
     if (code) return refused(code);
     this.#become(order, 'confirmed');
@@ -140,13 +145,14 @@ export class Model {
   }
 
   setItem({ sku, available, expectedVersion = 0 }) {
-    if ((this.items.get(sku)?.version ?? 0) !== expectedVersion) return refused('version-conflict');
-    if (this.items.get(sku)?.unlimited && available > 0) return refused('invalid-request');
+    if ((this.has(sku) ? this.items.get(sku).version : 0) !== expectedVersion)
+      return refused('version-conflict');
+    if (this.has(sku) && this.items.get(sku).unlimited && available > 0) return refused('invalid-request');
     return this.#overwrite(sku, this.#unlessShort(sku, available), { importId: undefined });
   }
 
   adjustItem({ sku, delta }, { sentAtMs }) {
-    if (!this.items.has(sku)) return refused('unknown-item');
+    if (!this.has(sku)) return refused('unknown-item');
     if (this.items.get(sku).unlimited && delta !== 0) return refused('invalid-request');
     const available = this.counts(sku).available + delta;
     if (available >= 0 || delta >= 0) return this.#overwrite(sku, available);
@@ -155,18 +161,28 @@ export class Model {
     );
   }
 
+  deleteItem({ sku }, { sentAtMs }) {
+    if (!this.has(sku)) return refused('unknown-item');
+    if ([...this.items.values()].some(({ takes }) => takes.some((taken) => taken.sku === sku)))
+      return refused('item-in-use');
+    const { held } = this.counts(sku);
+    if (held > 0)
+      return refused(held > this.#overdue(sku, undefined, sentAtMs) ? 'item-in-use' : 'an expired hold');
+    return this.#overwrite(sku, 0, { takes: [], deleted: true });
+  }
+
   countItem({ sku, onHand }) {
-    if (!this.items.has(sku)) return refused('unknown-item');
+    if (!this.has(sku)) return refused('unknown-item');
     if (this.items.get(sku).unlimited) return refused('invalid-request');
     return this.#overwrite(sku, onHand - this.counts(sku).held, { importId: undefined });
   }
 
   configureItem({ sku, ...settings }) {
-    if (!this.items.has(sku)) return refused('unknown-item');
+    if (!this.has(sku)) return refused('unknown-item');
     const { saleStartsAt, saleEndsAt, takes, unlimited } = { ...this.items.get(sku), ...settings };
     if (saleStartsAt !== null && saleEndsAt !== null && saleEndsAt <= saleStartsAt)
       return refused('invalid-request');
-    if (takes.some((taken) => !this.items.has(taken.sku))) return refused('unknown-item');
+    if (takes.some((taken) => !this.has(taken.sku))) return refused('unknown-item');
     const depthOf = (each, left) =>
       left < 0
         ? 0
@@ -183,7 +199,7 @@ export class Model {
   importRows({ importId, rows }) {
     const verdictOf = ({ sku, available, version }) => {
       const item = this.items.get(sku);
-      if (!item) return 'create';
+      if (!this.has(sku)) return 'create';
       const counts = this.counts(sku);
       if (item.unlimited && available > 0) return 'invalid';
       if (Math.max(0, counts.available) === available) return 'unchanged';
@@ -208,7 +224,8 @@ export class Model {
   #overwrite(sku, available, changes) {
     const blank = {
       sku,
-      version: 0,
+      version: this.items.get(sku)?.version ?? 0,
+      deleted: false,
       supply: 0,
       limitPerCustomer: null,
       saleStartsAt: null,
@@ -217,7 +234,7 @@ export class Model {
       unlimited: false,
       takes: [],
     };
-    this.items.set(sku, { ...(this.items.get(sku) ?? blank), ...changes });
+    this.items.set(sku, { ...(this.has(sku) ? this.items.get(sku) : blank), ...changes });
     const item = this.items.get(sku);
     item.supply = available + this.unitsIn('held', sku) + this.unitsIn('confirmed', sku);
     item.version++;
@@ -244,7 +261,7 @@ export class Model {
 
   /** Setting no stock leaves a shortfall as it is. */
   #unlessShort(sku, available) {
-    return available || Math.min(0, this.items.has(sku) ? this.counts(sku).available : 0);
+    return available || Math.min(0, this.has(sku) ? this.counts(sku).available : 0);
   }
 
   /** One unit of `sku`, and all that it takes. */
@@ -257,7 +274,7 @@ export class Model {
 
   /** The lines that `wanted` become in place of those of `order`, or a refusal. */
   #fill(wanted, order, times) {
-    if (wanted.some(({ sku, anyOf = [sku] }) => anyOf.some((each) => !this.items.has(each))))
+    if (wanted.some(({ sku, anyOf = [sku] }) => anyOf.some((each) => !this.has(each))))
       return refused('unknown-item');
     const tryOut = (chosen) => {
       const lines = [...merge(chosen.filter(({ sku }) => sku))].map(([sku, quantity]) => {

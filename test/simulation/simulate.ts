@@ -5,6 +5,7 @@ import { audit } from '../../lib/stock/audit.ts';
 import * as commands from '../../lib/stock/commands/index.ts';
 import { decide } from '../../lib/stock/decide.ts';
 import { outcomeUnknown, unavailable } from '../../lib/stock/errors.ts';
+import { feedOf } from '../../lib/stock/feed.ts';
 import { Loader } from '../../lib/stock/load.ts';
 import { guessFrom } from '../../lib/stock/note.ts';
 import { settle } from '../../lib/stock/settle.ts';
@@ -167,18 +168,32 @@ export async function simulate(seed, weaken = (expect) => expect) {
   for (const [job, result, expected] of endings) seen.add(check(job, result, expected, answers.get(job)));
   for (const item of await store.items(INVENTORY, '', 10))
     assert.deepEqual(withoutImport(item), model.describeItem(item.sku));
-  for await (const orders of store.orders(INVENTORY)) {
-    assert.deepEqual(
-      orders.map(summaryOf),
-      [...model.orders.keys()].map((id) => model.describeOrder(id)),
-    );
-  }
+  const modelOrders = [...model.orders.keys()].sort().map((id) => model.describeOrder(id));
+  assert.deepEqual((await store.orders(INVENTORY, '', 1000)).map(summaryOf), modelOrders);
+
+  const { events } = await feedOf(store, INVENTORY).after(undefined, 1000);
+  const followed = (kind, key) => [
+    ...new Map(events.flatMap((event) => (event[kind] ? [[event[kind][key], event]] : []))).values(),
+  ];
+  assert.deepEqual(
+    new Set(followed('order', 'id').map(({ order }) => summaryOf(order))),
+    new Set(modelOrders),
+  );
+  assert.deepEqual(
+    new Set(followed('item', 'sku').flatMap(({ type, item }) => (type === 'item.deleted' ? [] : inMs(item)))),
+    new Set([...model.items.keys()].filter((sku) => model.has(sku)).map((sku) => model.shownItem(sku))),
+  );
   await audit(store, INVENTORY, ({ sku, problem }) => assert.fail(`${sku}: ${problem}`));
   return seen;
 }
 
 const withoutImport = ({ importId: _, ...item }) => item;
 const timeOf = (text) => text && Date.parse(text);
+const inMs = (item) => ({
+  ...item,
+  saleStartsAt: timeOf(item.saleStartsAt),
+  saleEndsAt: timeOf(item.saleEndsAt),
+});
 
 const summaryOf = ({ id, status, lines }) => ({
   id,
@@ -201,10 +216,7 @@ function check(job, result, expected, everyAnswer) {
   if (refusal) actual = { code: refusal.code };
   else if (Array.isArray(value)) actual = { verdicts: value };
   else if (value.lines) actual = { order: summaryOf(value) };
-  else if (value.sku)
-    actual = {
-      item: { ...value, saleStartsAt: timeOf(value.saleStartsAt), saleEndsAt: timeOf(value.saleEndsAt) },
-    };
+  else if (value.sku) actual = { item: inMs(value) };
   assert.deepEqual({ what, ...actual, replayed }, { what, replayed: false, ...expected });
   if (refusal && job.receipt)
     assert.ok(

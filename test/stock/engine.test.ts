@@ -8,7 +8,7 @@ import { createEngine } from '../../lib/stock/engine.ts';
 import { jobOf } from '../../lib/stock/job.ts';
 import { reap } from '../../lib/stock/reap.ts';
 import { keyOf } from '../../lib/stock/stores/redis/scripts.ts';
-import { unguarded, wanting } from '../../lib/stock/stores/store.ts';
+import { commitOf, wanting } from '../../lib/stock/stores/store.ts';
 import { inThePast } from '../../loadtest/books.ts';
 import { open, untilQueued } from '../support/locks.ts';
 import { callOf, codeOf, line, STORES, serviceFor, shop } from '../support/stock.ts';
@@ -231,7 +231,7 @@ test('a frozen pessimistic holder loses its row locks', async () => {
   await service.stock.store.withRowLocks(async ({ load, commit }) => {
     const item = (await load(inventory, wanting({ items: new Set(['mask']) }))).items.get('mask');
     await until(() => order([line('mask')]).catch(() => false));
-    await assert.rejects(commit(inventory, unguarded({ items: [item] })), { code: 'outcome-unknown' });
+    await assert.rejects(commit(inventory, commitOf({ items: [item] })), { code: 'outcome-unknown' });
   });
 });
 

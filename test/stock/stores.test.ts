@@ -3,7 +3,8 @@ import { describe, test } from 'node:test';
 import { holdKeys, scopeOf } from '../../lib/stock/records.ts';
 import { blankItem } from '../../lib/stock/rules/items.ts';
 import { memoryStore } from '../../lib/stock/stores/memory.ts';
-import { EXPIRY_PAGE, unguarded, wanting } from '../../lib/stock/stores/store.ts';
+import { allOrders } from '../../lib/stock/stores/scans.ts';
+import { commitOf, EXPIRY_PAGE, wanting } from '../../lib/stock/stores/store.ts';
 import { serviceFor } from '../support/stock.ts';
 import { countBy, times, unique, until } from '../support/world.ts';
 
@@ -34,8 +35,8 @@ const receipt = { fingerprint: 'f', attempt: 'a', outcome: { value: ODD } };
 const all = async (pages) => (await Array.fromAsync(pages)).flat();
 
 /** Expects each written record at the version before its own, and each written tally at 0. */
-function commitOf(writes, expect = {}) {
-  const commit = unguarded(writes);
+function guarded(writes, expect = {}) {
+  const commit = commitOf(writes);
   const { items, orders, tallies, receipts } = commit.writes;
   const expected = {
     items: new Map(items.map(({ sku, version }) => [sku, version - 1])),
@@ -71,7 +72,7 @@ for (const [name, store] of Object.entries(stores)) {
 
     async function filled(writes = EVERYTHING) {
       const inventory = unique();
-      assert.equal(await store.commit(inventory, commitOf(writes)), 'committed');
+      assert.equal(await store.commit(inventory, guarded(writes)), 'committed');
       return inventory;
     }
 
@@ -131,7 +132,7 @@ for (const [name, store] of Object.entries(stores)) {
           ledger: [entry('a', 1)],
         };
         for (const each of [writes, withBystander])
-          assert.equal(await store.commit(inventory, commitOf(each, expect)), 'stale');
+          assert.equal(await store.commit(inventory, guarded(each, expect)), 'stale');
         assert.deepEqual(await store.items(inventory, '', 10), [FULL_ITEM]);
         assert.deepEqual(await store.ledger(inventory, [{ sku: 'a', from: 1, to: 1 }]), []);
       });
@@ -151,15 +152,15 @@ for (const [name, store] of Object.entries(stores)) {
         tallies: [[TALLY, 3]],
         absentReceipts: ['none'],
       };
-      assert.equal(await store.commit(inventory, commitOf({}, reads)), 'committed');
+      assert.equal(await store.commit(inventory, guarded({}, reads)), 'committed');
       const writes = { items: [item(ODD, 2)], orders: [order('o', 2)], tallies: new Map([[TALLY, 0]]) };
-      assert.equal(await store.commit(inventory, commitOf(writes, reads)), 'committed');
+      assert.equal(await store.commit(inventory, guarded(writes, reads)), 'committed');
       assert.equal(
-        await store.commit(inventory, commitOf({ tallies: new Map([[TALLY, 1]]), items: [item(ODD, 3)] })),
+        await store.commit(inventory, guarded({ tallies: new Map([[TALLY, 1]]), items: [item(ODD, 3)] })),
         'committed',
       );
       assert.deepEqual(
-        [await all(store.tallies(inventory)), await all(store.orders(inventory))],
+        [await all(store.tallies(inventory)), await all(allOrders(store, inventory))],
         [[[TALLY, 1]], [order('o', 2)]],
       );
     });
@@ -171,7 +172,7 @@ for (const [name, store] of Object.entries(stores)) {
         { items: [item('new')] },
       ]) {
         const inventory = await filled();
-        const verdicts = await Promise.all(times(8, () => store.commit(inventory, commitOf(writes))));
+        const verdicts = await Promise.all(times(8, () => store.commit(inventory, guarded(writes))));
         assert.equal(countBy(verdicts).committed, 1);
       }
     });
@@ -192,7 +193,7 @@ for (const [name, store] of Object.entries(stores)) {
       assert.ok((await store.inventoriesToExpire()).includes(inventory));
       await store.commit(
         inventory,
-        commitOf({ items: [item(ODD, 2)], removedHolds: [order('o'), ...others].flatMap(holdKeys) }),
+        guarded({ items: [item(ODD, 2)], removedHolds: [order('o'), ...others].flatMap(holdKeys) }),
       );
       assert.deepEqual(await expiredIn(scopeOf(''), TALLY), []);
       assert.deepEqual(new Set(await all(store.holds(inventory))), new Set(holdKeys(live)));
@@ -212,7 +213,7 @@ for (const [name, store] of Object.entries(stores)) {
         skus.slice(1, 4),
       );
       assert.deepEqual(
-        (await all(store.orders(inventory))).map(({ id }) => id).sort(),
+        (await all(allOrders(store, inventory))).map(({ id }) => id).sort(),
         orders.map(({ id }) => id).sort(),
       );
       assert.equal(new Map(await all(store.tallies(inventory))).size, 5100);

@@ -86,6 +86,20 @@ export function httpContract(port) {
       assert.equal(problem(await call(request)), '400 invalid-request');
   });
 
+  test('an item is deleted and made again, which the feed shows', async () => {
+    const call = await stocked(5);
+    assert.equal((await call('DELETE /items/mask')).status, 200);
+    assert.equal((await call('PUT /items/mask', { available: 1 })).status, 201);
+    const { events } = (await call('GET /events')).body;
+    assert.deepEqual(
+      events.map(({ type }) => type),
+      ['item.changed', 'item.deleted', 'item.changed'],
+    );
+    assert.deepEqual((await call('GET /activity')).body.events, events);
+    assert.equal(problem(await call('GET /events?after=9-9')), '410 cursor-expired');
+    assert.equal((await call('GET /inventories?limit=1')).body.inventories.length, 1);
+  });
+
   test('120 concurrent buyers of 4 get exactly 4', async () => {
     const call = await stocked(4);
     const answers = await Promise.all(times(120, () => call('POST /deduct-stock', lines('mask'))));
@@ -301,8 +315,8 @@ export function httpContract(port) {
         (await call(route.routeKey.replace(/{\w+}/, 'x'), undefined, bearer(key))).status;
       const [wrong, checkout] = [await statusWith('wrong'), await statusWith(KEYS.STOCKLOCK_CHECKOUT_KEY)];
       assert.deepEqual(
-        [wrong === 401, checkout === 403],
-        [route.role !== null, route.role === 'admin'],
+        [wrong === 401, checkout === 403, (await statusWith(KEYS.STOCKLOCK_READ_KEY)) === 403],
+        [route.role !== null, route.role === 'admin', !route.routeKey.startsWith('GET')],
         route.routeKey,
       );
     }

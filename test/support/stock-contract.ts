@@ -4,6 +4,7 @@ import { test } from 'node:test';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { StockError } from '../../lib/stock/index.ts';
 import { checkoutContract } from './checkout-contract.ts';
+import { feedContract } from './feed-contract.ts';
 
 const cart = (sku, quantity = 1, more = {}) => ({ lines: [{ sku, quantity }], ...more });
 const codeOf = (promise) =>
@@ -15,6 +16,7 @@ const codeOf = (promise) =>
 /** The `Stock` interface as its users see it. `open(inventory)` returns one. */
 export function stockContract(open) {
   checkoutContract(open);
+  feedContract(open);
 
   async function stocked(available) {
     const stock = open(randomUUID());

@@ -27,7 +27,7 @@ async function lookBack(reader: Reader, sku: string, countedAt: number): Promise
     const entries = await reader.ledger({ sku, from: Math.max(1, to - LEDGER_PAGE + 1), to });
     for (const { at, type, availableDelta, heldDelta } of entries.reverse()) {
       if (at <= countedAt) return { onHandThen, supply };
-      if (type === 'set' || type === 'import' || type === 'count') return { supply };
+      if (['set', 'import', 'count', 'carried'].includes(type)) return { supply };
       onHandThen -= availableDelta + heldDelta;
     }
   }

@@ -2,10 +2,8 @@ import * as v from 'valibot';
 import { read } from '../command.ts';
 import { ORDER_INDEXES, type Order, type OrderKey, orderSchema, orderView, STATUSES } from '../records.ts';
 import { ownerFields } from '../rules/orders.ts';
-import { cursorField, limitField, nextCursorField } from '../rules/pages.ts';
+import { cursorField, LINES_PER_PAGE, limitField, nextCursorField } from '../rules/pages.ts';
 
-/** A page of the largest orders still fits a gateway's response. */
-const LINES_PER_PAGE = 4000;
 const ORDERS_PER_READ = 100;
 
 export const findOrders = read({
@@ -29,10 +27,9 @@ export const findOrders = read({
     const keys = ORDER_INDEXES.flatMap((index): OrderKey[] =>
       wanted[index] ? [[index, wanted[index]]] : [],
     );
-    const searches = keys[0] ? [keys[0]] : STATUSES.map((status): OrderKey => ['status', status]);
     const orders: Order[] = [];
     let lines = 0;
-    for await (const order of reader.ordersUnder(searches, cursor, Math.min(limit + 1, ORDERS_PER_READ))) {
+    for await (const order of reader.ordersAfter(cursor, Math.min(limit + 1, ORDERS_PER_READ), keys[0])) {
       if (keys.some(([index, value]) => order[index] !== value)) continue;
       if (orders.length === limit || lines >= LINES_PER_PAGE)
         return { orders, nextCursor: orders.at(-1)?.id ?? null };

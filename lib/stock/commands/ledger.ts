@@ -15,8 +15,9 @@ export const ledger = read({
   ),
   async answer(reader, { sku, cursor = '0', limit }) {
     const { version } = await reader.item(sku);
-    const to = Math.min(Number(cursor) + limit, version);
-    const entries = await reader.ledger({ sku, from: Number(cursor) + 1, to });
+    const from = Math.max(Number(cursor) + 1, await reader.firstEntry(sku));
+    const to = Math.min(from + limit - 1, version);
+    const entries = await reader.ledger({ sku, from, to });
     return { entries: entries.map(entryView), nextCursor: to < version ? String(to) : null };
   },
 });

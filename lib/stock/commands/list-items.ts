@@ -1,21 +1,25 @@
 import * as v from 'valibot';
 import { read } from '../command.ts';
-import { itemSchema, itemView } from '../records.ts';
-import { cursorField, limitField, nextCursorField } from '../rules/pages.ts';
+import { itemSchema, itemView, type StoredItem } from '../records.ts';
+import { limitField, nameCursorField, nextCursorField, pageByName } from '../rules/pages.ts';
+import { text } from '../text.ts';
 
 export const listItems = read({
   routeKey: 'GET /items',
   summary: 'List items in the byte order of their SKUs',
   role: 'admin',
-  fields: v.optional(v.strictObject({ limit: limitField, cursor: cursorField(/^([\da-f]{2})+$/) }), {}),
+  fields: v.optional(
+    v.strictObject({ prefix: v.optional(text(255)), limit: limitField, cursor: nameCursorField }),
+    {},
+  ),
   result: v.pipe(
     v.strictObject({ items: v.array(itemSchema), nextCursor: nextCursorField }),
     v.title('ItemPage'),
   ),
-  async answer(reader, { cursor = '', limit }) {
-    const found = await reader.itemsAfter(Buffer.from(cursor, 'hex').toString(), limit + 1);
-    const items = found.slice(0, limit).map(itemView);
-    const last = found.length > limit ? items.at(-1) : undefined;
-    return { items, nextCursor: last ? Buffer.from(last.sku).toString('hex') : null };
+  async answer(reader, { prefix, ...query }) {
+    const readAfter = (sku: string, limit: number): Promise<StoredItem[]> =>
+      reader.itemsAfter(sku, limit, prefix);
+    const [items, nextCursor] = await pageByName(query, readAfter, ({ sku }) => sku);
+    return { items: items.map(itemView), nextCursor };
   },
 });

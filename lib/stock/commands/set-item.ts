@@ -1,7 +1,7 @@
 import * as v from 'valibot';
 import { write } from '../command.ts';
 import { invalid, refusal } from '../errors.ts';
-import { type Item, itemSchema, itemView, MAX_STOCK, settingChanges } from '../records.ts';
+import { itemSchema, itemView, MAX_STOCK, settingChanges } from '../records.ts';
 import { blankItem, overwrite, withChanges } from '../rules/items.ts';
 import { readsOfSettings } from '../rules/retake.ts';
 import { wholeNumber } from '../text.ts';
@@ -16,7 +16,7 @@ export const setItem = write({
     ...settingChanges,
   }),
   result: itemSchema,
-  status: ({ version }: Item) => (version === 1 ? 201 : 200),
+  status: ({ expectedVersion }: { expectedVersion?: number }) => (expectedVersion ? 200 : 201),
   reads: (input) => readsOfSettings([input]),
   rule(draft, { sku, expectedVersion, ...changes }) {
     const item = draft.findItem(sku) ?? blankItem(sku);

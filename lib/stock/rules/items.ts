@@ -26,6 +26,7 @@ export const blankItem = (sku: string): StoredItem => ({
   sold: 0,
   ...NO_SETTINGS,
   importId: null,
+  deleted: false,
 });
 
 export const readsOfItem = ({ sku }: { sku: string }): Reads => ({ skus: [sku] });

@@ -1,6 +1,6 @@
 import * as v from 'valibot';
 import type { Reads } from '../command.ts';
-import type { Draft, Movement } from '../draft.ts';
+import type { Draft } from '../draft.ts';
 import { refusal, type StockError } from '../errors.ts';
 import {
   type Contents,
@@ -50,6 +50,19 @@ export function placeOrder(
   return changeOrder(draft, order, isHold ? 'hold' : 'sell', fillCart(draft, lines, customer));
 }
 
+/** For each way in which an order moves stock, what the feed calls it. */
+const EVENT_TYPES = {
+  hold: 'order.held',
+  sell: 'order.confirmed',
+  confirm: 'order.confirmed',
+  reacquire: 'order.confirmed',
+  amend: 'order.amended',
+  cancel: 'order.cancelled',
+  expire: 'order.expired',
+  return: 'order.returned',
+  'write-off': 'order.returned',
+} as const;
+
 const NO_UNITS = new Map<string, number>();
 
 /** The units of each item that an order with this status holds, and that it has bought. */
@@ -64,7 +77,7 @@ function positionOf(
 export function changeOrder(
   draft: Draft,
   order: StoredOrder,
-  type: Movement['type'],
+  type: keyof typeof EVENT_TYPES,
   contents?: Contents,
 ): Order {
   const stored = order.version > 0 ? draft.findOrder(order.id) : undefined;
@@ -76,9 +89,9 @@ export function changeOrder(
     const held = (after.held.get(sku) ?? 0) - (before.held.get(sku) ?? 0);
     const sold = (after.sold.get(sku) ?? 0) - (before.sold.get(sku) ?? 0);
     if (sold === 0 && (type === 'return' || type === 'write-off')) continue;
-    const item = draft.findItem(sku);
+    const item = draft.itemEvenIfDeleted(sku);
     if (!item) throw new Error(`Order ${order.id} names an item that is not in the store`);
-    const available = item.unlimited || type === 'write-off' ? 0 : 0 - held - sold;
+    const available = item.unlimited || item.deleted || type === 'write-off' ? 0 : 0 - held - sold;
     versions.set(
       sku,
       draft.move(item, { type, available, held, sold, orderId: order.id }, order.customer).version,
@@ -100,7 +113,7 @@ export function changeOrder(
     itemVersions,
     otherVersions: versions.size > 0 ? [...versions] : undefined,
   };
-  draft.saveOrder(changed);
+  draft.saveOrder(changed, EVENT_TYPES[type]);
   return orderView(changed);
 }
 

@@ -8,9 +8,9 @@ import { chainsFrom, MAX_DEPTH } from '../takes.ts';
 
 /**
  * For each length, a tally counts the chains of that length that end at an item. They tell an item how deep it
- * already lies. No customer can have these names.
+ * already lies.
  */
-export const CHAIN_TALLIES = Array.from({ length: MAX_DEPTH }, (_, index) => `\x01${index + 1}`);
+const CHAIN_TALLIES = Array.from({ length: MAX_DEPTH }, (_, index) => `\x01${index + 1}`);
 
 /** For a command that sets these items, and may change what they take. */
 export function readsOfSettings(items: { sku: string; takes?: Line[] | null }[]): Reads {
@@ -18,6 +18,9 @@ export function readsOfSettings(items: { sku: string; takes?: Line[] | null }[])
   if (items.every(({ takes }) => takes === undefined)) return { skus };
   return { skus, customers: CHAIN_TALLIES, reach: Number.POSITIVE_INFINITY };
 }
+
+export const isTaken = (draft: Draft, sku: string): boolean =>
+  draft.tally(sku, CHAIN_TALLIES[0] as string) > 0;
 
 /** Comes before `item` is given `takes`. A refusal has changed nothing. */
 export function retake(draft: Draft, { sku: root, takes: before }: StoredItem, takes: Line[]): void {

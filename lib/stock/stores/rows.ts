@@ -1,3 +1,4 @@
+import { constants, deflateRawSync, inflateRawSync } from 'node:zlib';
 import type * as v from 'valibot';
 import {
   type FieldKind,
@@ -7,6 +8,7 @@ import {
   storedEntryFields,
   storedItemFields,
 } from '../records.ts';
+import type { Batch, StoredBatch } from './store.ts';
 
 /** The positional form in which both stores keep items and ledger entries. */
 export interface RowFormat<Entry> {
@@ -54,3 +56,12 @@ export const orderDocument = ({ version, ...order }: StoredOrder): string =>
 
 /** An order from format 1 has no version, and counts as the first. */
 export const parseOrder = (document: string): StoredOrder => ({ version: 1, ...JSON.parse(document) });
+
+/** The events of one commit are much alike, so this takes a fraction of their JSON. */
+export const packBatch = ({ atMs, changes }: Batch): string =>
+  deflateRawSync(JSON.stringify([atMs, changes]), { level: constants.Z_BEST_SPEED }).toString('base64');
+
+export function unpackBatch(last: number, packed: string): StoredBatch {
+  const [atMs, changes] = JSON.parse(String(inflateRawSync(Buffer.from(packed, 'base64'))));
+  return { atMs, changes, last };
+}

@@ -1,5 +1,5 @@
-import type { Problem } from '../errors.ts';
-import type { HoldKey, OrderKey, Scope, StoredEntry, StoredItem, StoredOrder } from '../records.ts';
+import { type Problem, unavailable } from '../errors.ts';
+import type { Change, HoldKey, OrderKey, Scope, StoredEntry, StoredItem, StoredOrder } from '../records.ts';
 
 /** How many entries of the index of holds one load brings. */
 export const EXPIRY_PAGE = 500;
@@ -15,6 +15,8 @@ export interface Receipt {
   /** Tells the request that wrote it from a repeat, should that request come to read it. */
   attempt: string | number;
   outcome: Outcome;
+  /** The name that the fingerprint was made with, if the inventory has been restored under another. */
+  inventory?: string;
 }
 
 export interface Keys {
@@ -50,6 +52,25 @@ export interface Snapshot {
   expiredHolds: Pick<HoldKey, 'scope' | 'orderId'>[];
 }
 
+/** The events of one commit. */
+export interface Batch {
+  atMs: number;
+  changes: Change[];
+}
+
+/** Events are numbered from 1 in each inventory, and `last` is the number of a batch's last. */
+export type StoredBatch = Batch & { last: number };
+
+export interface InventoryState {
+  /** How many events there have been, and how many new orders. A prune lowers neither. */
+  events: number;
+  orders: number;
+  /** Empty, or the restore or the deletion that has closed the inventory to all other writers. */
+  task: string;
+}
+
+export const BLANK_STATE: InventoryState = { events: 0, orders: 0, task: '' };
+
 export interface Commit {
   /** The guard. It names every record that the decisions read, and so every record that is written. */
   expect: {
@@ -61,6 +82,8 @@ export interface Commit {
     /** The store's clock is at or past `fromMs`, and before `untilMs`. */
     fromMs: number;
     untilMs: number;
+    /** Any other task, or one where this is absent, makes the commit reject. */
+    task?: string;
   };
   writes: {
     items: StoredItem[];
@@ -68,9 +91,14 @@ export interface Commit {
     tallies: Map<Scope, number>;
     receipts: Map<string, Receipt>;
     ledger: StoredEntry[];
-    /** Removed first, so a key may be in both. */
-    removedHolds: HoldKey[];
+    /** Appended to the feed. No reader sees them before all earlier ones. */
+    events: Batch[];
     addedHolds: HoldKey[];
+    /** Removals come first, so a key may be removed and written again. */
+    removedHolds: HoldKey[];
+    removedOrders?: StoredOrder[];
+    removedEntries?: StoredEntry[];
+    removedEvents?: StoredBatch[];
   };
 }
 
@@ -91,26 +119,39 @@ export interface VersionRange {
   to: number;
 }
 
-export interface StockStore extends Writer {
+/** Reads for those who will not commit. They never keep a writer from a connection. */
+export interface StoreReads {
+  read: Writer['load'];
+  state(inventory: string): Promise<InventoryState>;
+  /** In the byte order of their SKUs, deleted ones included. */
+  items(inventory: string, afterSku: string, limit: number): Promise<StoredItem[]>;
+  /** One SKU's entries come in version order. */
+  ledger(inventory: string, ranges: VersionRange[]): Promise<StoredEntry[]>;
+  /** All of them or those under `key`, by index, in the order of their ids. */
+  orders(inventory: string, afterId: string, limit: number, key?: OrderKey): Promise<StoredOrder[]>;
+  /** In order, the batches that end at or after `from`, up to the first that ends at or after `to`. */
+  events(inventory: string, from: number, to: number): Promise<StoredBatch[]>;
+  /** Each of these yields, in pages, every record that exists from its start to its end. Only a receipt may repeat. */
+  tallies(inventory: string): AsyncIterable<[Scope, number][]>;
+  receipts(inventory: string): AsyncIterable<[string, Receipt][]>;
+  holds(inventory: string): AsyncIterable<HoldKey[]>;
+}
+
+export interface StockStore extends Writer, StoreReads {
   /** Connects. The id is the same for all who use this store, by whatever address. */
   identify(): Promise<{ id: string; roundTripMs: number }>;
   /** Runs `work` with a load that keeps its items locked until the commit. */
   withRowLocks?<Result>(work: (writer: Writer) => Promise<Result>): Promise<Result>;
   /** Rejects when a commit would. */
   probe(): Promise<void>;
-  /** `load` for those who will not commit. It and the calls below never keep a writer from a connection. */
-  read: Writer['load'];
-  /** In the byte order of their SKUs. */
-  items(inventory: string, afterSku: string, limit: number): Promise<StoredItem[]>;
-  /** One SKU's entries come in version order. */
-  ledger(inventory: string, ranges: VersionRange[]): Promise<StoredEntry[]>;
-  /** By index, in the order of their ids. */
-  findOrders(inventory: string, key: OrderKey, afterId: string, limit: number): Promise<StoredOrder[]>;
-  /** Each of these three yields, in pages, every record that exists from its start to its end. Only a tally may repeat. */
-  orders(inventory: string): AsyncIterable<StoredOrder[]>;
-  tallies(inventory: string): AsyncIterable<[Scope, number][]>;
-  holds(inventory: string): AsyncIterable<HoldKey[]>;
-  hasItems(): Promise<boolean>;
+  /** Runs `work` on a snapshot. A store that has none returns false if the inventory changed meanwhile. */
+  atOneMoment(inventory: string, work: (reads: StoreReads) => Promise<void>): Promise<boolean>;
+  /** Returns false, and changes nothing, unless the state is as `expected`. */
+  replaceState(inventory: string, expected: Partial<InventoryState>, next: InventoryState): Promise<boolean>;
+  /** Deletes all but the inventory's state, for as long as `task` has it. Yields how many records each batch took. */
+  erase(inventory: string, task: string): AsyncIterable<number>;
+  /** Those that have items, in byte order. */
+  inventories(after: string, limit: number): Promise<string[]>;
   /** Includes every inventory that has an expired hold. */
   inventoriesToExpire(): Promise<string[]>;
   /** Works in batches, and yields the size of each. */
@@ -118,7 +159,7 @@ export interface StockStore extends Writer {
   close(): void;
 }
 
-export const RECEIPT_BATCH = 5000;
+export const DELETE_BATCH = 5000;
 /** Small enough for a page of the largest orders. */
 export const SCAN_PAGE = 500;
 
@@ -136,8 +177,8 @@ export function emptySnapshot(nowMs: number, wanted: Wanted): Snapshot {
   };
 }
 
-/** A commit of these writes that expects nothing. */
-export const unguarded = (writes: Partial<Commit['writes']>): Commit => ({
+/** A commit of these writes that expects nothing more than `expect`. */
+export const commitOf = (writes: Partial<Commit['writes']>, expect?: Partial<Commit['expect']>): Commit => ({
   expect: {
     items: new Map(),
     orders: new Map(),
@@ -145,6 +186,7 @@ export const unguarded = (writes: Partial<Commit['writes']>): Commit => ({
     absentReceipts: [],
     fromMs: 0,
     untilMs: Number.MAX_SAFE_INTEGER,
+    ...expect,
   },
   writes: {
     items: [],
@@ -152,13 +194,29 @@ export const unguarded = (writes: Partial<Commit['writes']>): Commit => ({
     tallies: new Map(),
     receipts: new Map(),
     ledger: [],
+    events: [],
     removedHolds: [],
     addedHolds: [],
     ...writes,
   },
 });
 
-/** Yields pages until one is empty. `page` is given the last record so far. */
-export async function* pages<Entry>(page: (last?: Entry) => Promise<Entry[]>): AsyncGenerator<Entry[]> {
-  for (let entries = await page(); entries.length > 0; entries = await page(entries.at(-1))) yield entries;
+/** For a commit that nobody else should be in the way of. */
+export async function commitOrThrow(store: Writer, inventory: string, commit: Commit): Promise<void> {
+  if ((await store.commit(inventory, commit)) === 'committed') return;
+  throw unavailable('locked', 'Another writer got in the way; run the command again');
 }
+
+export const countNewOrders = ({ expect, writes }: Commit): number =>
+  writes.orders.filter(({ id }) => expect.orders.get(id) === 0).length;
+
+/** Numbers the batches as if the feed had `before` events. */
+export function numbered(batches: Batch[], before = 0): StoredBatch[] {
+  let last = before;
+  return batches.map((batch) => {
+    last += batch.changes.length;
+    return { ...batch, last };
+  });
+}
+
+export const byBytes = (a: string, b: string): number => Buffer.from(a).compare(Buffer.from(b));

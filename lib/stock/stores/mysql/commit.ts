@@ -1,16 +1,19 @@
 import type { Procedure } from '../../../db/migrations.ts';
 import { type Connection, ER_LOCK_DEADLOCK, literal, NOW_MS, query } from '../../../db/mysql.ts';
-import { outcomeUnknown } from '../../errors.ts';
+import { inventoryClosed, outcomeUnknown } from '../../errors.ts';
 import type { HoldKey, Scope } from '../../records.ts';
 import { failureOf, knownFailure } from '../conditions.ts';
-import { entryRows, itemRows, orderDocument, type RowFormat } from '../rows.ts';
-import type { Commit, Verdict } from '../store.ts';
+import { entryRows, itemRows, orderDocument, packBatch, type RowFormat } from '../rows.ts';
+import { type Commit, countNewOrders, numbered, type Verdict } from '../store.ts';
 
 // The guarded commit. It is a procedure because a batch of statements stays open after an error, and the next
 // transaction would commit the half that ran. Each list is a parameter that holds a JSON array of rows.
 
 /** `continue` commits a transaction that holds row locks. `rehearse` makes every write and keeps none. */
 export type Mode = 'commit' | 'continue' | 'rehearse';
+
+/** Our own number, for an inventory that another task has closed. */
+const ER_CLOSED = 45001;
 
 const TEXT = 'VARCHAR(520) CHARACTER SET utf8mb4';
 const LONG_TEXT = 'LONGTEXT CHARACTER SET utf8mb4';
@@ -58,6 +61,26 @@ const listLocked = (kind: Kind): string => `
   SELECT '${kind}', CAST(given.name AS BINARY) FROM ${expectedAndFound(kind)}
     WHERE given.version <> 0 AND record.inventory IS NULL FOR UPDATE /*!80000 OF record */ SKIP LOCKED;`;
 
+/** Deletes the rows whose primary keys are listed. */
+function remove(table: string, key: Record<string, string>): string {
+  const matches = Object.entries(key).map(
+    ([name, type]) => `record.${name} = ${type === TEXT ? `CAST(given.${name} AS BINARY)` : `given.${name}`}`,
+  );
+  return `
+  IF p_removed_${table} IS NOT NULL THEN
+    DELETE record FROM ${given(`p_removed_${table}`, key)}
+      STRAIGHT_JOIN stocklock_${table} AS record FORCE INDEX (PRIMARY)
+        ON record.inventory = p_inventory AND ${matches.join(' AND ')};
+  END IF;`;
+}
+
+const REMOVED = {
+  holds: HOLD,
+  orders: { id: TEXT },
+  ledger: { sku: TEXT, version: 'BIGINT' },
+  events: { last_event: 'BIGINT' },
+};
+
 // A record that was expected absent and is now written needs no look first: if it exists, its row is given a
 // NULL, which the table refuses.
 const WRITE = `
@@ -88,20 +111,30 @@ const WRITE = `
       FROM ${given('p_tallies', { is_new: 'INT', scope: TEXT, quantity: 'BIGINT' })}
       ON DUPLICATE KEY UPDATE quantity = IF(given.is_new AND stocklock_tallies.quantity <> 0, NULL, given.quantity);
   END IF;
-  IF p_removed_holds IS NOT NULL THEN
-    DELETE hold FROM ${given('p_removed_holds', HOLD)}
-      STRAIGHT_JOIN stocklock_holds AS hold FORCE INDEX (PRIMARY)
-        ON hold.scope = CAST(given.scope AS BINARY) AND hold.inventory = p_inventory
-        AND hold.expires_at_ms = given.expires_at_ms AND hold.order_id = CAST(given.order_id AS BINARY);
-  END IF;
   IF p_added_holds IS NOT NULL THEN
     INSERT INTO stocklock_holds
       SELECT scope, p_inventory, expires_at_ms, order_id FROM ${given('p_added_holds', HOLD)};
   END IF;`;
 
+// The inventory's row stays locked until the commit, so events are numbered in the order in which they appear.
+const APPEND_EVENTS = `
+  IF p_events IS NOT NULL THEN
+    INSERT INTO stocklock_inventories VALUES (p_inventory, p_new_events, p_new_orders, '')
+      ON DUPLICATE KEY UPDATE events = events + p_new_events, orders = orders + p_new_orders;
+  END IF;
+  SELECT MAX(events) - p_new_events, IFNULL(MAX(task), '') INTO v_events_before, v_task
+    FROM stocklock_inventories WHERE inventory = p_inventory FOR UPDATE;
+  IF v_task <> p_task THEN SIGNAL SQLSTATE '45001' SET MYSQL_ERRNO = ${ER_CLOSED}; END IF;
+  IF p_events IS NOT NULL THEN
+    INSERT INTO stocklock_events
+      SELECT p_inventory, v_events_before + last_event, batch
+      FROM ${given('p_events', { last_event: 'BIGINT', batch: LONG_TEXT })};
+  END IF;`;
+
 const LISTS = [
   ...Object.keys(GUARDED).map((kind) => `expected_${kind}`),
-  ...['items', 'receipts', 'ledger', 'orders', 'tallies', 'removed_holds', 'added_holds'],
+  ...Object.keys(REMOVED).map((table) => `removed_${table}`),
+  ...['items', 'receipts', 'ledger', 'orders', 'tallies', 'added_holds', 'events'],
 ];
 
 /** Our own signal, a NULL, a duplicate key, a deadlock, and MariaDB's word for a row that changed. */
@@ -115,11 +148,14 @@ const ER_TABLES_LOCKED = 1223;
 export const COMMIT: Procedure = {
   name: 'stocklock_commit_v2',
   parameters: `p_inventory VARBINARY(256), p_mode VARCHAR(8), p_from_ms BIGINT, p_until_ms BIGINT,
+    p_task VARBINARY(64), p_new_events INT, p_new_orders INT,
     ${LISTS.map((list) => `p_${list} ${LONG_TEXT}`)}`,
   body: `BEGIN
     DECLARE v_now BIGINT DEFAULT ${NOW_MS};
     DECLARE v_differences, v_error INT DEFAULT 0;
     DECLARE v_message TEXT;
+    DECLARE v_events_before BIGINT;
+    DECLARE v_task VARBINARY(64);
     DECLARE v_row_wait BIGINT DEFAULT @@innodb_lock_wait_timeout;
     DECLARE v_table_wait BIGINT DEFAULT @@lock_wait_timeout;
     DECLARE stale CONDITION FOR SQLSTATE '45000';
@@ -136,7 +172,11 @@ export const COMMIT: Procedure = {
       END IF;
       ${(Object.keys(GUARDED) as Kind[]).map(lockAndCompare).join('')}
       SET SESSION innodb_lock_wait_timeout = 1;
+      ${Object.entries(REMOVED)
+        .map(([table, key]) => remove(table, key))
+        .join('')}
       ${WRITE}
+      ${APPEND_EVENTS}
       SELECT ${NOW_MS} INTO v_now;
       IF v_now < p_from_ms OR v_now >= p_until_ms THEN SIGNAL stale; END IF;
       IF p_mode = 'rehearse' THEN
@@ -159,7 +199,9 @@ export const COMMIT: Procedure = {
   END`,
 };
 
-export function commitSql(inventory: string, { expect, writes }: Commit, mode: Mode): string {
+export function commitSql(inventory: string, commit: Commit, mode: Mode): string {
+  const { expect, writes } = commit;
+  const batches = numbered(writes.events);
   const lookedUp = <Key>(expected: Iterable<[Key, number]>, written: { has(key: Key): boolean }): unknown[] =>
     [...expected].filter(([key, version]) => version !== 0 || !written.has(key));
   const isNew = <Key>(expected: Map<Key, number>, key: Key): number => Number(expected.get(key) === 0);
@@ -172,15 +214,21 @@ export function commitSql(inventory: string, { expect, writes }: Commit, mode: M
       expect.absentReceipts.map((key) => [key, 0]),
       writes.receipts,
     ),
+    writes.removedHolds.map(holdRow),
+    (writes.removedOrders ?? []).map(({ id }) => [id]),
+    (writes.removedEntries ?? []).map(({ sku, version }) => [sku, version]),
+    (writes.removedEvents ?? []).map(({ last }) => [last]),
     writes.items.map((item) => [isNew(expect.items, item.sku), ...itemRows.toRow(item)]),
     Array.from(writes.receipts, ([key, receipt]) => [key, JSON.stringify(receipt)]),
     writes.ledger.map(entryRows.toRow),
     writes.orders.map((order) => [isNew(expect.orders, order.id), order.id, orderDocument(order)]),
     Array.from(writes.tallies, ([scope, quantity]) => [isNew(expect.tallies, scope), scope, quantity]),
-    writes.removedHolds.map(holdRow),
     writes.addedHolds.map(holdRow),
+    batches.map((batch) => [batch.last, packBatch(batch)]),
   ].map((rows) => literal(rows.length > 0 ? JSON.stringify(rows) : undefined));
-  return `CALL ${COMMIT.name}(${literal(inventory)}, '${mode}', ${expect.fromMs}, ${expect.untilMs}, ${lists})`;
+  const guard = [expect.fromMs, expect.untilMs, literal(expect.task ?? '')];
+  const growth = [batches.at(-1)?.last ?? 0, countNewOrders(commit)];
+  return `CALL ${COMMIT.name}(${literal(inventory)}, '${mode}', ${guard}, ${growth}, ${lists})`;
 }
 
 /** Every failure that the procedure reports has been rolled back. Only a missing report leaves doubt. */
@@ -192,6 +240,7 @@ export async function sendCommit(connection: Connection, sql: string): Promise<V
   const [errno, message] = rows.pop() as [number, string];
   if (errno === 0) return 'committed';
   if (STALE_ERRORS.includes(errno)) return 'stale';
+  if (errno === ER_CLOSED) throw inventoryClosed();
   if (!LOCK_ERRORS.includes(errno)) {
     const error = Object.assign(new Error(message), { errno });
     throw BAD_DATA_ERRORS.includes(errno) ? error : failureOf(error);

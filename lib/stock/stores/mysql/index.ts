@@ -1,14 +1,11 @@
 import { nowMs } from '../../../clock.ts';
 import { isCurrent } from '../../../db/migrations.ts';
-import { type Connection, callbackPool, isMissingSchema, type Mysql2Pool, query } from '../../../db/mysql.ts';
+import { type Connection, callbackPool, type Mysql2Pool, query } from '../../../db/mysql.ts';
 import { unavailable } from '../../errors.ts';
-import type { Scope } from '../../records.ts';
 import { failureOf, SCHEMA_BEHIND } from '../conditions.ts';
-import { entryRows, itemRows, parseOrder } from '../rows.ts';
 import {
+  DELETE_BATCH,
   PROBE_INVENTORY,
-  pages,
-  RECEIPT_BATCH,
   type Snapshot,
   type StockStore,
   type Wanted,
@@ -17,6 +14,8 @@ import {
 } from '../store.ts';
 import { commitSql, sendCommit } from './commit.ts';
 import { Connections, isBug, isLostConnection } from './connections.ts';
+import { type Change, erase, replaceState } from './erase.ts';
+import { readsThrough, type Select } from './reads.ts';
 import { withRowLocks } from './row-locks.ts';
 import { sampleCommit } from './sample.ts';
 import { stockSchema } from './schema.ts';
@@ -35,9 +34,9 @@ export function mysqlStore(pool: Mysql2Pool, providerPersists = false): StockSto
       .catch((error: unknown) => (isLostConnection(error) ? connections[as](work) : Promise.reject(error)))
       .catch((error: unknown) => Promise.reject(isBug(error) ? error : failureOf(error)));
   }
-  const select = <Row>(statement: string): Promise<Row[]> =>
-    repeatable('forReader', (connection) => query(connection, statement));
+  const select: Select = (statement) => repeatable('forReader', (connection) => query(connection, statement));
   const column = async (statement: string): Promise<string[]> => (await select<[string]>(statement)).flat();
+  const change: Change = async (statement) => Reflect.get(await select(statement), 'affectedRows');
 
   const loadOn =
     (mustBeSafe: boolean, inventory: string, wanted: Wanted) =>
@@ -50,8 +49,9 @@ export function mysqlStore(pool: Mysql2Pool, providerPersists = false): StockSto
       connections.forWriter((connection) => sendCommit(connection, commitSql(inventory, commit, 'commit'))),
   };
 
-  return {
+  const store: StockStore = {
     ...writer,
+    ...readsThrough(select),
     identify: () =>
       repeatable('forWriter', async (connection) => {
         const sentAtMs = nowMs();
@@ -70,30 +70,25 @@ export function mysqlStore(pool: Mysql2Pool, providerPersists = false): StockSto
         throw unavailable('locked', 'Another session has locked the MySQL tables');
     },
     read: (inventory, wanted) => repeatable('forReader', loadOn(false, inventory, wanted)),
-    items: async (inventory, afterSku, limit) =>
-      (await column(sql.items(inventory, afterSku, limit))).map(itemRows.parse),
-    ledger: async (inventory, ranges) => (await column(sql.ledger(inventory, ranges))).map(entryRows.parse),
-    findOrders: async (...search) => (await column(sql.findOrders(...search))).map(parseOrder),
-    orders: (inventory) =>
-      pages(async (last) => (await column(sql.orders(inventory, last?.id))).map(parseOrder)),
-    tallies: (inventory) => pages((last) => select(sql.tallies(inventory, last?.[0]))),
-    holds: (inventory) =>
-      pages(async (last) =>
-        (await select<[Scope, number, string]>(sql.holds(inventory, last))).map(
-          ([scope, expiresAtMs, orderId]) => ({ scope, expiresAtMs, orderId }),
-        ),
-      ),
-    hasItems: () =>
-      select(sql.ANY_ITEM).then(
-        (rows) => rows.length > 0,
-        (error: Error) => (isMissingSchema(error.cause) ? false : Promise.reject(error)),
-      ),
+    atOneMoment: (_, work) =>
+      connections.forReader(async (connection) => {
+        const inSnapshot: Select = (statement) => query(connection, statement);
+        await inSnapshot('SET TRANSACTION ISOLATION LEVEL REPEATABLE READ');
+        await inSnapshot('START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY');
+        await work({ ...readsThrough(inSnapshot), read: (...what) => loadOn(false, ...what)(connection) });
+        await inSnapshot('COMMIT');
+        return true;
+      }),
+    replaceState: (...states) => replaceState(change, ...states),
+    erase: (inventory, task) => erase(change, store, inventory, task),
+    inventories: (after, limit) => column(sql.inventories(after, limit)),
     inventoriesToExpire: () => column(sql.INVENTORIES_TO_EXPIRE),
     async *deleteReceipts(olderThanMs) {
-      for (let deleted = RECEIPT_BATCH; deleted === RECEIPT_BATCH; yield deleted) {
-        deleted = Reflect.get(await select(sql.deleteReceipts(olderThanMs)), 'affectedRows');
+      for (let deleted = DELETE_BATCH; deleted === DELETE_BATCH; yield deleted) {
+        deleted = await change(sql.deleteReceipts(olderThanMs));
       }
     },
     close() {},
   };
+  return store;
 }

@@ -64,7 +64,8 @@ const FORMAT_2 = [
   `ALTER TABLE stocklock_items
     ADD COLUMN lowest_sold BIGINT NOT NULL DEFAULT 0 COMMENT 'Negative where format 1 left sold negative',
     ADD COLUMN unlimited BOOLEAN NOT NULL DEFAULT FALSE,
-    ADD COLUMN takes TEXT NULL COMMENT 'JSON'`,
+    ADD COLUMN takes TEXT NULL COMMENT 'JSON',
+    ADD COLUMN deleted BOOLEAN NOT NULL DEFAULT FALSE`,
   'UPDATE stocklock_items SET lowest_sold = sold WHERE sold < 0',
   `ALTER TABLE stocklock_items
     ADD CONSTRAINT stocklock_no_negative_count CHECK (available + held >= 0 AND held >= 0 AND sold >= lowest_sold)`,
@@ -75,6 +76,19 @@ const FORMAT_2 = [
     ADD KEY by_reference (inventory, reference, id),
     ADD KEY by_customer (inventory, customer, id),
     ADD KEY by_status (inventory, status, id)`,
+  `CREATE TABLE IF NOT EXISTS stocklock_inventories (
+    inventory VARBINARY(256) NOT NULL,
+    events BIGINT NOT NULL,
+    orders BIGINT NOT NULL,
+    task VARBINARY(64) NOT NULL,
+    PRIMARY KEY (inventory)
+  ) ENGINE = InnoDB ROW_FORMAT = DYNAMIC`,
+  `CREATE TABLE IF NOT EXISTS stocklock_events (
+    inventory VARBINARY(256) NOT NULL,
+    last_event BIGINT NOT NULL,
+    batch MEDIUMBLOB NOT NULL COMMENT 'The events of one commit: JSON, deflated, in base64',
+    PRIMARY KEY (inventory, last_event)
+  ) ENGINE = InnoDB ROW_FORMAT = DYNAMIC`,
 ];
 
 export const migrations: string[][] = [CREATE_TABLES, FORMAT_2];

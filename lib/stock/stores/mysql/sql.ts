@@ -4,9 +4,9 @@ import { ALL, type HoldKey, type OrderKey, type Scope, scopeOf } from '../../rec
 import { unsafe } from '../conditions.ts';
 import { entryRows, itemRows, parseOrder, type RowFormat } from '../rows.ts';
 import {
+  DELETE_BATCH,
   EXPIRY_PAGE,
   emptySnapshot,
-  RECEIPT_BATCH,
   SCAN_PAGE,
   type Snapshot,
   type VersionRange,
@@ -95,19 +95,24 @@ export const ledger = (inventory: string, ranges: VersionRange[]): string => `
     AND (${ranges.map(({ sku, from, to }) => `sku = ${literal(sku)} AND version BETWEEN ${from} AND ${to}`).join(' OR ')})
   ORDER BY sku, version`;
 
-export const orders = (inventory: string, afterId = ''): string => `
-  SELECT ${bytes('document')} FROM stocklock_orders FORCE INDEX (PRIMARY)
-  WHERE inventory = ${literal(inventory)} AND id > ${literal(afterId)} ORDER BY id LIMIT ${SCAN_PAGE}`;
-
-export const findOrders = (
-  inventory: string,
-  [index, value]: OrderKey,
-  afterId: string,
-  limit: number,
-): string => `
-  SELECT ${bytes('document')} FROM stocklock_orders FORCE INDEX (by_${index})
-  WHERE inventory = ${literal(inventory)} AND ${index} = ${literal(value)} AND id > ${literal(afterId)}
+export const orders = (inventory: string, afterId: string, limit: number, key?: OrderKey): string => `
+  SELECT ${bytes('document')} FROM stocklock_orders FORCE INDEX (${key ? `by_${key[0]}` : 'PRIMARY'})
+  WHERE inventory = ${literal(inventory)} ${key ? `AND ${key[0]} = ${literal(key[1])}` : ''} AND id > ${literal(afterId)}
   ORDER BY id LIMIT ${limit}`;
+
+export function events(inventory: string, from: number, to: number): string {
+  const batches = `SELECT last_event, batch FROM stocklock_events WHERE inventory = ${literal(inventory)}`;
+  return `(${batches} AND last_event >= ${from} AND last_event < ${to})
+    UNION ALL (${batches} AND last_event >= ${to} ORDER BY last_event LIMIT 1)`;
+}
+
+export const receipts = (inventory: string, afterKey = ''): string => `
+  SELECT receipt_key, ${bytes('document')} FROM stocklock_receipts FORCE INDEX (PRIMARY)
+  WHERE inventory = ${literal(inventory)} AND receipt_key > ${literal(afterKey)}
+  ORDER BY receipt_key LIMIT ${SCAN_PAGE}`;
+
+export const state = (inventory: string): string =>
+  `SELECT events, orders, task FROM stocklock_inventories WHERE inventory = ${literal(inventory)}`;
 
 export const tallies = (inventory: string, afterScope = ''): string => `
   SELECT scope, quantity FROM stocklock_tallies FORCE INDEX (PRIMARY)
@@ -124,7 +129,9 @@ export function holds(inventory: string, after?: HoldKey): string {
     ORDER BY scope, inventory, expires_at_ms, order_id LIMIT ${10 * SCAN_PAGE}`;
 }
 
-export const ANY_ITEM = 'SELECT 1 FROM stocklock_items LIMIT 1';
+export const inventories = (after: string, limit: number): string => `
+  SELECT inventory FROM stocklock_items WHERE inventory > ${literal(after)}
+  GROUP BY inventory ORDER BY inventory LIMIT ${limit}`;
 
 export const INVENTORIES_TO_EXPIRE = `
   SELECT inventory FROM stocklock_holds WHERE scope = ${literal(scopeOf(ALL))}
@@ -132,4 +139,4 @@ export const INVENTORIES_TO_EXPIRE = `
 
 export const deleteReceipts = (olderThanMs: number): string => `
   DELETE FROM stocklock_receipts WHERE created_at_ms <= ${NOW_MS} - ${olderThanMs}
-  ORDER BY created_at_ms LIMIT ${RECEIPT_BATCH}`;
+  ORDER BY created_at_ms LIMIT ${DELETE_BATCH}`;

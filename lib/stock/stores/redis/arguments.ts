@@ -1,5 +1,5 @@
-import { entryRows, itemRows, orderDocument, parseOrder } from '../rows.ts';
-import type { Commit, Snapshot, Wanted } from '../store.ts';
+import { entryRows, itemRows, orderDocument, packBatch, parseOrder } from '../rows.ts';
+import { type Commit, countNewOrders, numbered, type Snapshot, type Wanted } from '../store.ts';
 import { entryField, holdMember, type LoadReply, packLists, parseHold } from './scripts.ts';
 
 // Each list here is in the order in which its script reads or returns it.
@@ -33,8 +33,11 @@ export function toSnapshot(
   };
 }
 
-export function commitArguments({ expect, writes }: Commit, replicas: number): (string | number)[] {
+export function commitArguments(commit: Commit, replicas: number): (string | number)[] {
+  const { expect, writes } = commit;
   const { items, ledger, orders, tallies, receipts, addedHolds, removedHolds } = writes;
+  const batches = numbered(writes.events);
+  const hasWrites = Object.values(writes).some((list) => (list instanceof Map ? list.size : list.length) > 0);
   const versions = [
     expect.items,
     expect.orders,
@@ -42,17 +45,28 @@ export function commitArguments({ expect, writes }: Commit, replicas: number): (
     new Map(expect.absentReceipts.map((key) => [key, 0])),
   ];
   return packLists([
-    [replicas, expect.fromMs, expect.untilMs, Math.sign(items.length + orders.length + receipts.size)],
+    [
+      replicas,
+      expect.fromMs,
+      expect.untilMs,
+      expect.task ?? '',
+      Number(hasWrites),
+      batches.at(-1)?.last ?? 0,
+      countNewOrders(commit),
+    ],
     ...versions.flatMap((byKey) => [[...byKey.keys()], [...byKey.values()]]),
     removedHolds.map(holdMember),
+    (writes.removedOrders ?? []).map(({ id }) => id),
+    (writes.removedEntries ?? []).map(({ sku, version }) => entryField(sku, version)),
+    (writes.removedEvents ?? []).map(({ last }) => `${last}-0`),
     items.flatMap((item) => [item.sku, JSON.stringify(itemRows.toRow(item))]),
     ledger.flatMap((entry) => [entryField(entry.sku, entry.version), JSON.stringify(entryRows.toRow(entry))]),
     [...tallies].flat(),
     [...receipts].flatMap(([key, receipt]) => [key, JSON.stringify(receipt)]),
     orders.flatMap((order) => [order.id, orderDocument(order)]),
-    items.flatMap(({ sku }) => (expect.items.get(sku) === 0 ? [0, sku] : [])),
+    items.flatMap(({ sku }) => (expect.items.get(sku) ? [] : [0, sku])),
     addedHolds.flatMap((hold) => [0, holdMember(hold)]),
     [...receipts.keys()].flatMap((key) => [0, key]),
-    orders.flatMap(({ id }) => (expect.orders.get(id) === 0 ? id : [])),
+    batches.flatMap((batch) => [batch.last, packBatch(batch)]),
   ]);
 }

@@ -9,21 +9,12 @@ import {
   type RedisClient,
   taggedNames,
 } from '../../../db/redis.ts';
-import { outcomeUnknown } from '../../errors.ts';
-import type { Scope } from '../../records.ts';
+import { inventoryClosed, outcomeUnknown } from '../../errors.ts';
 import { failureOf, knownFailure } from '../conditions.ts';
-import { entryRows, itemRows, parseOrder } from '../rows.ts';
-import {
-  PROBE_INVENTORY,
-  pages,
-  RECEIPT_BATCH,
-  SCAN_PAGE,
-  type StockStore,
-  unguarded,
-  wanting,
-} from '../store.ts';
+import { byBytes, commitOf, DELETE_BATCH, PROBE_INVENTORY, type StockStore, wanting } from '../store.ts';
 import { commitArguments, loadArguments, toSnapshot } from './arguments.ts';
 import { askForSettings, assertDurable, type Reply } from './durability.ts';
+import { readsOn, type Server } from './reads.ts';
 import * as scripts from './scripts.ts';
 
 const REPLICA_TIMEOUT_MS = 1000;
@@ -53,14 +44,17 @@ export function redisStore(client: IoredisClient, providerPersists = false): Sto
   const redis = connectionLike(ioredisClient(client));
   let replicas = 0;
 
-  async function run<Result>(work: () => Promise<Result>): Promise<Result> {
+  const run: Server['run'] = async (work) => {
     try {
       await connected(redis);
-      return await within(REPLY_TIMEOUT_MS, work());
+      return await within(REPLY_TIMEOUT_MS, work(redis));
     } catch (error) {
       throw failureOf(error);
     }
-  }
+  };
+  const script: Server['script'] = (lua, inventory, args) =>
+    run(() => lua.run(redis, scripts.keysOf(inventory), args));
+  const reads = readsOn({ run, script });
 
   /** What is added to this pipeline goes to the script's node, on the script's connection. */
   function startingWith(lua: string, inventory: string, args: (string | number)[]): ChainableCommander {
@@ -90,6 +84,7 @@ export function redisStore(client: IoredisClient, providerPersists = false): Sto
     ])) as [Reply, Reply?];
     if (written[0]) throw knownFailure(written[0]) ?? outcomeUnknown(written[0]);
     const [verdict, counted] = unwrap<scripts.CommitReply>(written);
+    if (verdict === 'closed') throw inventoryClosed();
     if (verdict === 'recount') {
       replicas = Number(counted);
       return commit(inventory, changes);
@@ -116,83 +111,44 @@ export function redisStore(client: IoredisClient, providerPersists = false): Sto
         const { db = 0, keyPrefix = '' } = redis.options as { db?: number; keyPrefix?: string };
         return { id: `${runId} ${db} ${keyPrefix}`, roundTripMs: nowMs() - sentAtMs };
       }),
+    ...reads,
     load,
     commit,
     async probe() {
       await load(PROBE_INVENTORY, wanting());
       const receipt = { fingerprint: '', attempt: '', outcome: { value: null } };
-      await commit(PROBE_INVENTORY, unguarded({ receipts: new Map([['', receipt]]) }));
+      await commit(PROBE_INVENTORY, commitOf({ receipts: new Map([['', receipt]]) }));
     },
-    read: async (inventory, wanted) =>
-      toSnapshot(
-        wanted,
-        await run(() => scripts.read.run(redis, scripts.keysOf(inventory), loadArguments(wanted))),
-      ),
-    async items(inventory, afterSku, limit) {
-      const rows = await run(() => scripts.items.run(redis, scripts.keysOf(inventory), [afterSku, limit]));
-      return rows.filter(isPresent).map(itemRows.parse);
+    async atOneMoment(inventory, work) {
+      const countCommits = (): Promise<unknown> =>
+        run(() => redis.hget(scripts.keyOf(inventory, 'state'), 'commits'));
+      const before = await countCommits();
+      await work(reads);
+      return (await countCommits()) === before;
     },
-    async ledger(inventory, ranges) {
-      const fields = ranges.flatMap(({ sku, from, to }) =>
-        Array.from({ length: to - from + 1 }, (_, index) => scripts.entryField(sku, from + index)),
-      );
-      if (fields.length === 0) return [];
-      const rows = await run(() => redis.hmget(scripts.keyOf(inventory, 'ledger'), ...fields));
-      return rows.filter(isPresent).map(entryRows.parse);
+    async replaceState(inventory, expected, { events, orders, task }) {
+      const args = scripts.packLists([Object.entries(expected).flat(), [events, orders, task]]);
+      return Number(await script(scripts.replaceState, inventory, args)) === 1;
     },
-    async findOrders(inventory, key, afterId, limit) {
-      for (;;) {
-        const found = await run(() =>
-          scripts.findOrders.run(redis, scripts.keysOf(inventory), [...key, afterId, limit]),
-        );
-        if (found) return found.filter(isPresent).map(parseOrder);
-      }
+    async *erase(inventory, task) {
+      yield Number(await script(scripts.erase, inventory, [task]));
     },
-    async *orders(inventory) {
-      for (let from = 0; ; from += SCAN_PAGE) {
-        const page = await run(() =>
-          scripts.orders.run(redis, scripts.keysOf(inventory), [from, from + SCAN_PAGE - 1]),
-        );
-        yield page.filter(isPresent).map(parseOrder);
-        if (page.length < SCAN_PAGE) return;
-      }
-    },
-    async *tallies(inventory) {
-      let cursor = '0';
-      do {
-        const [next, cells] = await run(() =>
-          redis.hscan(scripts.keyOf(inventory, 'tallies'), cursor, 'COUNT', SCAN_PAGE),
-        );
-        yield cells.flatMap((cell, index): [Scope, number][] =>
-          index % 2 ? [] : [[cell as Scope, Number(cells[index + 1])]],
-        );
-        cursor = next;
-      } while (cursor !== '0');
-    },
-    holds: (inventory) =>
-      pages(async (last) => {
-        const from = last ? `(${scripts.holdMember(last)}` : '-';
-        const members = await run(() =>
-          redis.zrangebylex(scripts.keyOf(inventory, 'holds'), from, '+', 'LIMIT', 0, SCAN_PAGE),
-        );
-        return members.map(scripts.parseHold);
-      }),
-    hasItems: async () => (await inventoriesWith('items')).length > 0,
+    inventories: async (after, limit) =>
+      (await inventoriesWith('items'))
+        .filter((name) => byBytes(name, after) > 0)
+        .sort(byBytes)
+        .slice(0, limit),
     inventoriesToExpire: () => inventoriesWith('holds'),
     async *deleteReceipts(olderThanMs) {
       for (const inventory of await inventoriesWith('receiptAges')) {
-        for (let deleted = RECEIPT_BATCH; deleted === RECEIPT_BATCH; yield deleted) {
-          deleted = Number(
-            await run(() => scripts.deleteReceipts.run(redis, scripts.keysOf(inventory), [olderThanMs])),
-          );
+        for (let deleted = DELETE_BATCH; deleted === DELETE_BATCH; yield deleted) {
+          deleted = Number(await script(scripts.deleteReceipts, inventory, [olderThanMs]));
         }
       }
     },
     close: () => redis.disconnect(),
   };
 }
-
-const isPresent = (value: string | null): value is string => typeof value === 'string';
 
 function unwrap<Value>([error, value]: Reply): Value {
   if (error) throw error;

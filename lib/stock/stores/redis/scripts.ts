@@ -1,6 +1,6 @@
 import { hashTag, LUA_PRELUDE, Script } from '../../../db/redis.ts';
 import { type HoldKey, ORDER_INDEXES, STATUSES, scopeOf } from '../../records.ts';
-import { EXPIRY_PAGE, RECEIPT_BATCH, SCAN_PAGE } from '../store.ts';
+import { DELETE_BATCH, EXPIRY_PAGE, SCAN_PAGE } from '../store.ts';
 
 export const KEY_PREFIX = 'stocklock:stock:v1:';
 
@@ -10,13 +10,14 @@ const PARTS = {
   skus: 'skus', // sorted set, for paging in byte order
   ledger: 'ledger', // hash: "<version>:<SKU>" to entry row
   orders: 'orders', // hash: id to JSON
-  orderIds: 'order-ids', // list, oldest first
-  orderIndex: 'order-index', // sorted set: field, value and id, in byte order
+  orderIds: 'order-ids', // list: the orders from format 1 that are not indexed yet
+  orderIndex: 'order-index', // sorted set: field, value and id, in byte order. An empty field lists all orders.
   tallies: 'tallies', // hash: scope to quantity
   holds: 'holds', // sorted set of holdMember(), in byte order
   receipts: 'receipts', // hash: key to JSON
   receiptAges: 'receipt-ages', // sorted set: key by creation time
-  state: 'state', // hash: a count of commits, how many of orderIds are indexed, and what is known of replicas
+  events: 'events', // stream: packed batches, by the number of their last event
+  state: 'state', // hash: the inventory's state, a count of commits, and what is known of replicas
   format: 'meta', // string: the stored format. Format 1 kept a hash here, so its scripts now fail.
 } as const;
 
@@ -115,6 +116,14 @@ local function claimFormat()
   if redis.call('TYPE', format).ok ~= 'string' then redis.call('SET', format, 2) end
 end
 
+local function indexMembers(order)
+  local members = {'\\31\\31' .. order.id}
+  for _, field in ipairs({${ORDER_INDEXES.map((field) => `'${field}'`)}}) do
+    if order[field] then table.insert(members, field .. '\\31' .. order[field] .. '\\31' .. order.id) end
+  end
+  return members
+end
+
 local function indexOrders(documents)
   local outdated, added = {}, {}
   for _, document in ipairs(documents) do
@@ -122,27 +131,26 @@ local function indexOrders(documents)
     for _, status in ipairs((order.version or 1) > 1 and {${STATUSES.map((status) => `'${status}'`)}} or {}) do
       table.insert(outdated, 'status\\31' .. status .. '\\31' .. order.id)
     end
-    for _, field in ipairs({${ORDER_INDEXES.map((field) => `'${field}'`)}}) do
-      if order[field] then
-        table.insert(added, 0)
-        table.insert(added, field .. '\\31' .. order[field] .. '\\31' .. order.id)
-      end
+    for _, member in ipairs(indexMembers(order)) do
+      table.insert(added, 0)
+      table.insert(added, member)
     end
   end
   inChunks('ZREM', orderIndex, outdated)
   inChunks('ZADD', orderIndex, added)
 end
 
-local function countIndexed() return tonumber(redis.call('HGET', state, 'indexed') or 0) end
+local function isTask(task) return (redis.call('HGET', state, 'task') or '') == task end
 `;
 
 /** `recount` means that nothing was written, because the WAIT that follows would expect too few or too many. */
-export type CommitReply = ['committed' | 'stale'] | ['recount', replicas: number];
+export type CommitReply = ['committed' | 'stale' | 'closed'] | ['recount', replicas: number];
 
 /** A script is not rolled back, so every check comes before the first write. */
 export const COMMIT_LUA = `${AS_PRIMARY}${WRITING}
-local expectedReplicas, fromMs, untilMs, hasWrites = unpack(nextList())
+local expectedReplicas, fromMs, untilMs, task, hasWrites, newEvents, newOrders = unpack(nextList())
 if replicas ~= tonumber(expectedReplicas) then return {'recount', replicas} end
+if not isTask(task) then return {'closed'} end
 
 local function isAsExpected(hash, versionOf)
   local records, versions = inChunks('HMGET', hash, nextList()), nextList()
@@ -163,7 +171,16 @@ if not isGuardMet then return {'stale'} end
 if hasWrites == '0' and replicas == 0 then return {'committed'} end
 redis.call('HINCRBY', state, 'commits', 1)
 claimFormat()
+
 inChunks('ZREM', holds, nextList())
+local removedIds = nextList()
+for _, document in ipairs(inChunks('HMGET', orders, removedIds)) do
+  if document then inChunks('ZREM', orderIndex, indexMembers(cjson.decode(document))) end
+end
+inChunks('HDEL', orders, removedIds)
+inChunks('HDEL', ledger, nextList())
+inChunks('XDEL', events, nextList())
+
 for _, hash in ipairs({items, ledger, tallies, receipts}) do inChunks('HSET', hash, nextList()) end
 local idsAndDocuments, documents = nextList(), {}
 inChunks('HSET', orders, idsAndDocuments)
@@ -173,9 +190,12 @@ for _, set in ipairs({skus, holds}) do inChunks('ZADD', set, nextList()) end
 local ages = nextList()
 for index = 1, #ages, 2 do ages[index] = now end
 inChunks('ZADD', receiptAges, ages)
-local newIds = nextList()
-if countIndexed() == redis.call('LLEN', orderIds) then redis.call('HINCRBY', state, 'indexed', #newIds) end
-inChunks('RPUSH', orderIds, newIds)
+
+local batches, eventsBefore = nextList(), redis.call('HINCRBY', state, 'events', newEvents) - newEvents
+redis.call('HINCRBY', state, 'orders', newOrders)
+for index = 1, #batches, 2 do
+  redis.call('XADD', events, string.format('%.0f-0', eventsBefore + batches[index]), 'batch', batches[index + 1])
+end
 return {'committed'}
 `;
 
@@ -190,18 +210,13 @@ export const items = new Script<string[]>(`${SHARED}
 return inChunks('HMGET', items, redis.call('ZRANGEBYLEX', skus, '(' .. ARGV[1], '+', 'LIMIT', 0, ARGV[2]))
 `);
 
-export const orders = new Script<Values>(`${SHARED}
-return inChunks('HMGET', orders, redis.call('LRANGE', orderIds, ARGV[1], ARGV[2]))
-`);
-
 /** While orders from format 1 are not indexed, it indexes some and returns nothing. */
-export const findOrders = new Script<string[] | null>(`${SHARED}${WRITING}
-local indexed = countIndexed()
-local ids = redis.call('LRANGE', orderIds, indexed, indexed + ${SCAN_PAGE} - 1)
+export const orders = new Script<Values | null>(`${SHARED}${WRITING}
+local ids = redis.call('LRANGE', orderIds, 0, ${SCAN_PAGE} - 1)
 if #ids > 0 then
   claimFormat()
   indexOrders(inChunks('HMGET', orders, ids))
-  redis.call('HINCRBY', state, 'indexed', #ids)
+  redis.call('LTRIM', orderIds, #ids, -1)
   return nil
 end
 local key = ARGV[1] .. '\\31' .. ARGV[2]
@@ -211,8 +226,38 @@ end
 return inChunks('HMGET', orders, ids)
 `);
 
+export const events = new Script<[id: string, cells: [name: string, batch: string]][]>(`${SHARED}
+local found = redis.call('XRANGE', events, ARGV[1], '(' .. ARGV[2] .. '-0')
+found[#found + 1] = redis.call('XRANGE', events, ARGV[2], '+', 'COUNT', 1)[1]
+return found
+`);
+
+/** Its lists are the names and values that are expected, and then the next state. */
+export const replaceState = new Script<number>(`${SHARED}${WRITING}
+local expected, eventCount, orderCount, task = nextList(), unpack(nextList())
+for index = 1, #expected, 2 do
+  local blank = expected[index] == 'task' and '' or '0'
+  if (redis.call('HGET', state, expected[index]) or blank) ~= expected[index + 1] then return 0 end
+end
+claimFormat()
+redis.call('HINCRBY', state, 'commits', 1)
+redis.call('HSET', state, 'events', eventCount, 'orders', orderCount, 'task', task)
+if eventCount == '0' and task == '' and redis.call('EXISTS', items) == 0 then redis.call('DEL', state, format) end
+return 1
+`);
+
+/** UNLINK frees the memory in the background. */
+export const erase = new Script<number>(`${SHARED}${WRITING}
+if not isTask(ARGV[1]) then return 0 end
+local records = redis.call('HLEN', items) + redis.call('HLEN', orders)
+for _, key in ipairs(KEYS) do
+  if key ~= state and key ~= format then redis.call('UNLINK', key) end
+end
+return records
+`);
+
 export const deleteReceipts = new Script<number>(`${SHARED}
-local keys = redis.call('ZRANGEBYSCORE', receiptAges, '-inf', now - ARGV[1], 'LIMIT', 0, ${RECEIPT_BATCH})
+local keys = redis.call('ZRANGEBYSCORE', receiptAges, '-inf', now - ARGV[1], 'LIMIT', 0, ${DELETE_BATCH})
 inChunks('HDEL', receipts, keys)
 inChunks('ZREM', receiptAges, keys)
 return #keys
