@@ -23,6 +23,7 @@ provider:
     STOCKLOCK_REDIS_URL: "{{resolve:secretsmanager:${self:custom.secret}:SecretString:redisUrl}}"
     STOCKLOCK_ADMIN_KEY: "{{resolve:secretsmanager:${self:custom.secret}:SecretString:adminKey}}"
     STOCKLOCK_CHECKOUT_KEY: "{{resolve:secretsmanager:${self:custom.secret}:SecretString:checkoutKey}}"
+    STOCKLOCK_READ_KEY: ${self:custom.readKey.${env:STOCKLOCK_HAS_READ_KEY, 'no'}}
     # It resolves them again only for a function that changed, so every deploy changes this.
     STOCKLOCK_DEPLOYMENT: ${sls:instanceId}
     STOCKLOCK_STACK: ${self:service}-${sls:stage}
@@ -34,6 +35,10 @@ provider:
 
 custom:
   secret: stocklock/${sls:stage}
+  # A reference to a field that the secret lacks would fail the deploy.
+  readKey:
+    "yes": "{{resolve:secretsmanager:${self:custom.secret}:SecretString:readKey}}"
+    "no": ""
   serverless-offline:
     host: 127.0.0.1
     # A worker thread per invocation would take gigabytes under a few hundred buyers.
@@ -69,6 +74,13 @@ functions:
   status:
     handler: functions/status.handler
     reservedConcurrency: 5
+
+  console:
+    handler: functions/console.handler
+    reservedConcurrency: 2
+    events:
+      - httpApi: GET /console
+      - httpApi: HEAD /console
 
   reap:
     handler: functions/reap.handler

@@ -20,6 +20,8 @@ export interface Plan {
   seconds?: number;
   warmUpSeconds?: number;
   signal?: AbortSignal;
+  /** Holds the nth operation back. Its latency does not count that. */
+  before?(operation: number): Promise<void>;
 }
 
 const MAX_SECONDS = 3600;
@@ -38,6 +40,7 @@ export async function drive(plan: Plan): Promise<Run> {
   await Promise.all(
     clients.map(async (operate) => {
       while (!plan.signal?.aborted && performance.now() < closesAtMs && started++ < operations) {
+        if (plan.before) await plan.before(started);
         const startMs = performance.now();
         await operate();
         const endMs = performance.now();

@@ -1,14 +1,17 @@
 import { Command, Option } from 'commander';
 import { v7 as uuidv7 } from 'uuid';
-import { counted, EXIT_FAILED, flag, runProgram, withProgress } from '../lib/cli/terminal.ts';
+import { counted, flag, runProgram } from '../lib/cli/terminal.ts';
+import { serviceUrl } from '../lib/http/paths.ts';
 import { numberSetting } from '../lib/service/settings.ts';
 import { STORES, STRATEGIES } from '../lib/stock/strategies.ts';
 import { DEFAULT_INVENTORY } from '../lib/stock/text.ts';
 import { discrepancies, stockUp } from './books.ts';
 import { httpClient, order, type Send } from './client.ts';
 import { NAIVE } from './contenders/index.ts';
-import { drive, timingOf, untilAnswered } from './driver.ts';
+import { untilAnswered } from './driver.ts';
 import { Lab } from './lab.ts';
+import { race } from './race.ts';
+import { raceAt } from './remote.ts';
 
 const PRESETS = {
   scarce: { instances: 2, stock: 200, buyers: 2000 },
@@ -18,16 +21,15 @@ const PRESETS = {
 interface Options extends Partial<typeof PRESETS.scarce> {
   preset: keyof typeof PRESETS;
   concurrency: number;
+  rate?: number;
+  url?: string;
   store: string;
   strategy: string;
   host: 'serve' | 'offline';
 }
 
-async function runSale(options: Options, lab: Lab): Promise<void> {
-  const { instances, stock, buyers, concurrency, store, strategy, host } = {
-    ...PRESETS[options.preset],
-    ...options,
-  };
+async function raceIn(lab: Lab, plan: Options & typeof PRESETS.scarce): Promise<void> {
+  const { instances, stock, buyers, store, strategy, host } = plan;
   const naive = strategy in NAIVE ? strategy : undefined;
   if (naive && (store !== 'mysql' || host !== 'serve'))
     program.error(`${naive} runs only with --store mysql and --host serve`);
@@ -49,40 +51,20 @@ async function runSale(options: Options, lab: Lab): Promise<void> {
   const targets = started.map(({ port }) => httpClient(port));
   for (const { close } of targets) lab.onClose(close);
 
-  const totals = { sold: 0, refused: 0, commits: 0 };
-  const timing = await withProgress('Selling', buyers, (advanceTo) => {
-    const buyFrom = (send: Send) => async (): Promise<void> => {
+  let commits = 0;
+  await race(plan, {
+    async buy(client) {
       const { statusCode, headers, body } = await untilAnswered(
-        send,
+        targets[client % instances]?.send as Send,
         order([{ sku: 'mask', quantity: 1 }], uuidv7()),
       );
       if (statusCode !== 201 && statusCode !== 409) throw new Error(`Unexpected answer: ${body}`);
-      totals[statusCode === 201 ? 'sold' : 'refused']++;
-      totals.commits += 1 / Number(headers['server-timing']?.match(/group;desc=(\d+)/)?.[1] ?? 1);
-      advanceTo(totals.sold + totals.refused);
-    };
-    const clients = Array.from({ length: concurrency }, (_, index) =>
-      buyFrom(targets[index % instances]?.send as Send),
-    );
-    return drive({ clients, operations: buyers }).then((run) => timingOf([run]));
+      commits += 1 / Number(headers['server-timing']?.match(/group;desc=(\d+)/)?.[1] ?? 1);
+      return statusCode === 201;
+    },
+    problems: (sold) => discrepancies(service, [DEFAULT_INVENTORY], sold),
+    figures: (sold) => ({ commits: naive ? sold : Math.round(commits) }),
   });
-
-  const problems = await discrepancies(service, [DEFAULT_INVENTORY], totals.sold);
-  if (totals.sold !== Math.min(stock, buyers))
-    problems.unshift(`${totals.sold} were sold instead of ${Math.min(stock, buyers)}`);
-  const report = {
-    sold: totals.sold,
-    refused: totals.refused,
-    oversold: Math.max(0, totals.sold - stock),
-    commits: naive ? totals.sold : Math.round(totals.commits),
-    rate: `${timing.perSecond} a second`,
-    'p50/p99': `${timing.p50Ms} / ${timing.p99Ms} ms`,
-  };
-  for (const [name, value] of Object.entries(report)) console.log(`  ${name.padEnd(9)} ${value}`);
-  console.log(
-    problems.length === 0 ? 'Exact: the totals and the ledger agree.' : `WRONG:\n  ${problems.join('\n  ')}`,
-  );
-  if (problems.length > 0) process.exitCode = EXIT_FAILED;
 }
 
 const presetHelp = Object.entries(PRESETS).map(
@@ -91,7 +73,9 @@ const presetHelp = Object.entries(PRESETS).map(
 );
 
 const program: Command = new Command('npm run loadtest --')
-  .description('Races buyers across separate instances on throwaway databases, and verifies the totals.')
+  .description(
+    'Races buyers across instances on throwaway databases, or at a running service, and verifies the totals.',
+  )
   .addOption(
     new Option('--preset <name>', presetHelp.join('; ')).choices(Object.keys(PRESETS)).default('scarce'),
   )
@@ -99,6 +83,16 @@ const program: Command = new Command('npm run loadtest --')
   .option('--buyers <count>', "overrides the preset's", flag(numberSetting(1, 10_000_000)))
   .option('--instances <count>', "overrides the preset's", flag(numberSetting(1, 32)))
   .option('--concurrency <count>', 'buyers in flight', flag(numberSetting(1, 10_000)), 120)
+  .option(
+    '--rate <count>',
+    'buyers who arrive in a second, to slow the sale down',
+    flag(numberSetting(1, 100_000)),
+  )
+  .addOption(
+    new Option('--url <address>', 'a running service, whose key is in STOCKLOCK_ADMIN_KEY')
+      .argParser(flag(serviceUrl))
+      .conflicts(['instances', 'store', 'strategy', 'host']),
+  )
   .addOption(new Option('--store <name>', 'where stock lives').choices(STORES).default('mysql'))
   .addOption(
     new Option('--strategy <name>', 'the last two are naive on purpose')
@@ -110,6 +104,9 @@ const program: Command = new Command('npm run loadtest --')
       .choices(['serve', 'offline'])
       .default('serve'),
   )
-  .action((options: Options) => Lab.run((lab) => runSale(options, lab)));
+  .action((options: Options) => {
+    const plan = { ...PRESETS[options.preset], ...options };
+    return plan.url ? raceAt(plan.url, plan) : Lab.run((lab) => raceIn(lab, plan));
+  });
 
 await runProgram(program);

@@ -1,6 +1,7 @@
 import { readdir, rm } from 'node:fs/promises';
 import { basename, join } from 'node:path';
-import { type BuildOptions, build } from 'esbuild';
+import { type BuildOptions, build, type Plugin } from 'esbuild';
+import { consolePageModule } from './console-page.ts';
 
 export const ROOT = join(import.meta.dirname, '..');
 
@@ -24,6 +25,15 @@ export const BUNDLE_OPTIONS = {
   logLevel: 'error',
 } satisfies BuildOptions;
 
+/** Builds the page afresh, so that bundling needs no step before it. */
+const consolePage: Plugin = {
+  name: 'console-page',
+  setup({ onResolve, onLoad }) {
+    onResolve({ filter: /^#console-page$/ }, () => ({ path: 'page', namespace: 'console' }));
+    onLoad({ filter: /./, namespace: 'console' }, async () => ({ contents: await consolePageModule() }));
+  },
+};
+
 /** Each file of functions/ becomes <folder>/<name>/index.mjs, with its drivers in chunks beside it. */
 export async function bundleFunctions(folder: string): Promise<void> {
   await rm(folder, { recursive: true, force: true });
@@ -31,9 +41,10 @@ export async function bundleFunctions(folder: string): Promise<void> {
     build({
       ...BUNDLE_OPTIONS,
       stdin: {
-        contents: `import { handler } from './functions/${file}'; await handler.start(); export { handler };`,
+        contents: `import { handler } from './functions/${file}'; await handler.start?.(); export { handler };`,
         resolveDir: ROOT,
       },
+      plugins: [consolePage],
       entryNames: 'index',
       outdir: join(folder, basename(file, '.ts')),
     });

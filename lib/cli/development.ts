@@ -49,6 +49,6 @@ export function printInvitation(port: number): void {
   const key = process.env.STOCKLOCK_CHECKOUT_KEY ? ' -H "Authorization: Bearer $STOCKLOCK_CHECKOUT_KEY"' : '';
   const order = `-H 'Content-Type: application/json' -d '{"lines":[{"sku":"mask","quantity":1}]}'`;
   console.log(
-    `\nstocklock is running. Buy a mask:\n\n  curl http://127.0.0.1:${port}/deduct-stock${key} ${order}\n`,
+    `\nstocklock is running. Watch it at http://127.0.0.1:${port}/console and buy a mask:\n\n  curl http://127.0.0.1:${port}/deduct-stock${key} ${order}\n`,
   );
 }

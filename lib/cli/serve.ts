@@ -1,4 +1,5 @@
 import { setFlagsFromString } from 'node:v8';
+import { handler as consolePage } from '../../functions/console.ts';
 import { handler as deductStock } from '../../functions/deduct-stock.ts';
 import { handler as holds } from '../../functions/holds.ts';
 import { handler as items } from '../../functions/items.ts';
@@ -40,7 +41,8 @@ export async function serve(
   const api: Api = { ...service, keys, measure };
   const handlers = build(api);
   const endpoints = allRoutes.map((route) => ({ route, handler: handlers[functionOf(route)] }));
-  const server = await listen([...endpoints, scrapeEndpoint(api)], handlers.status, port, host);
+  const page = { route: { routeKey: 'GET /console' } as const, handler: consolePage };
+  const server = await listen([...endpoints, scrapeEndpoint(api), page], handlers.status, port, host);
   service.log.info({ host, port }, 'listening');
   onListening?.();
   await stopRequested;

@@ -7,13 +7,12 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import type { Context } from 'aws-lambda';
 import readBody from 'raw-body';
 import type { HttpEvent, HttpHandler, HttpResponse } from '../http/api.ts';
-import { MAX_BODY_BYTES } from '../http/paths.ts';
+import { MAX_BODY_BYTES, type Routed } from '../http/paths.ts';
 import { Router } from '../http/router.ts';
-import type { NamedRoute } from '../stock/interface.ts';
 import { Turns } from './turns.ts';
 
 export interface Endpoint {
-  route: NamedRoute;
+  route: Routed;
   handler: HttpHandler;
 }
 

@@ -5,7 +5,7 @@ import { isRead, subjectOf } from '../stock/command.ts';
 import { outcomeUnknown, STATUS_OF, StockError, unavailable } from '../stock/errors.ts';
 import { type MethodCall, type Stock, stockOf } from '../stock/interface.ts';
 import { inventoryOption, parseOptions, wholeNumber } from '../stock/text.ts';
-import { IN_QUERY, methodOf, pathOf } from './paths.ts';
+import { IN_QUERY, methodOf, pathOf, serviceUrl } from './paths.ts';
 
 export * from '../stock/public.ts';
 
@@ -23,14 +23,8 @@ export interface ClientOptions {
   fetch?: typeof fetch;
 }
 
-const URL_MESSAGE = 'must be an http or https address';
 const clientOptions = v.strictObject({
-  url: v.pipe(
-    v.unknown(),
-    v.transform(String),
-    v.url(URL_MESSAGE),
-    v.regex(/^https?:\/\/[^@?#]+$/i, URL_MESSAGE),
-  ),
+  url: v.pipe(v.unknown(), v.transform(String), serviceUrl),
   key: v.optional(
     v.pipe(v.string('must be text'), v.trim(), v.regex(/^[!-~]*$/, 'must be printable ASCII without spaces')),
   ),

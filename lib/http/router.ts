@@ -2,7 +2,7 @@ import FindMyWay from 'find-my-way';
 import { invalid, refusal, type StockError } from '../stock/errors.ts';
 import type { NamedRoute } from '../stock/interface.ts';
 import type { HttpEvent, Middleware } from './api.ts';
-import { methodOf, pathOf } from './paths.ts';
+import { methodOf, pathOf, type Routed } from './paths.ts';
 import { unknownRoute } from './routes.ts';
 
 const METHODS = ['DELETE', 'GET', 'HEAD', 'PATCH', 'POST', 'PUT'];
@@ -13,7 +13,7 @@ type Match = Pick<HttpEvent, 'routeKey' | 'pathParameters'>;
 export class Router {
   readonly #router = FindMyWay({ maxParamLength: 16_384, ignoreTrailingSlash: true });
 
-  constructor(routes: NamedRoute[]) {
+  constructor(routes: Routed[]) {
     for (const route of routes) {
       const methods = methodOf(route) === 'GET' ? ['GET', 'HEAD'] : [methodOf(route)];
       this.#router.on(

@@ -20,18 +20,25 @@ const holder = v.strictObject({
   expiresAt: v.pipe(v.string(), v.isoTimestamp()),
 });
 
+const lockSchema = v.strictObject({ key: v.string(), holder: v.nullable(holder), queueLength: integer });
+const healthSchema = v.strictObject({
+  status: v.picklist(['ok', 'degraded']),
+  store: v.picklist(STORES),
+  strategy: v.picklist(STRATEGIES),
+  databases: databasesSchema,
+  detail: v.optional(v.string()),
+});
+
+export type LockInUse = v.InferInput<typeof lockSchema>;
+export type HealthReport = v.InferInput<typeof healthSchema>;
+
 const listLocks: StatusRoute = {
   name: 'listLocks',
   routeKey: 'GET /locks',
   summary: "List the inventory's locks in use",
   role: 'admin',
   fields: NO_FIELDS,
-  result: v.pipe(
-    v.strictObject({
-      locks: v.array(v.strictObject({ key: v.string(), holder: v.nullable(holder), queueLength: integer })),
-    }),
-    v.title('Locks'),
-  ),
+  result: v.pipe(v.strictObject({ locks: v.array(lockSchema) }), v.title('Locks')),
   async answer({ stock, lockBackends }, { inventory }) {
     const key = await stock.lockKey(inventory);
     const answers = await Promise.allSettled(lockBackends.map((backend) => backend.list([key])));
@@ -48,16 +55,7 @@ export const health: StatusRoute = {
   summary: 'Check that a sale would go through',
   role: null,
   fields: NO_FIELDS,
-  result: v.pipe(
-    v.strictObject({
-      status: v.picklist(['ok', 'degraded']),
-      store: v.picklist(STORES),
-      strategy: v.picklist(STRATEGIES),
-      databases: databasesSchema,
-      detail: v.optional(v.string()),
-    }),
-    v.title('Health'),
-  ),
+  result: v.pipe(healthSchema, v.title('Health')),
   async answer(api) {
     const { failures, ...found } = await api.health();
     const detail = failures.map(({ message }) => message.replace(/\. Nothing was changed.*/, '')).join('. ');

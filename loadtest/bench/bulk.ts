@@ -1,6 +1,7 @@
 import { writeFile } from 'node:fs/promises';
 import { v7 as uuidv7 } from 'uuid';
 import { run } from '../../lib/local/process.ts';
+import type { Service } from '../../lib/service/service.ts';
 import type { Env } from '../../lib/service/settings.ts';
 import { findOrders } from '../../lib/stock/commands/index.ts';
 import type { Engine } from '../../lib/stock/engine.ts';
@@ -26,7 +27,7 @@ async function timeCommand(env: Env, ...args: string[]): Promise<void> {
   });
   const seconds = ((performance.now() - startMs) / 1000).toFixed(1);
   console.log(
-    `  ${args[0]?.padEnd(7)} ${seconds.padStart(6)} s ${String(Math.round(Number(stderr) / 1024)).padStart(4)} MB  ${stdout.trim()}`,
+    `  ${args[0]?.padEnd(16)} ${seconds.padStart(6)} s ${String(Math.round(Number(stderr) / 1024)).padStart(4)} MB  ${stdout.trim()}`,
   );
 }
 
@@ -47,12 +48,10 @@ async function placeMany({ submit }: Engine, count: number, make: () => Call): P
 const medianMs = async (call: () => Promise<unknown>): Promise<number> =>
   timingOf([await drive({ clients: [call], seconds: 1, warmUpSeconds: 2 })]).p50Ms;
 
-/** Brings the inventory to `to` orders, five to a customer. */
+/** Brings the inventory to `to` orders, each of a customer of its own. */
 async function timeAmong(stock: Engine, from: number, to: number): Promise<void> {
   let placed = from;
-  await placeMany(stock, to - from, () =>
-    orderIn('busy', { customer: `customer ${Math.floor(placed++ / 5)}` }),
-  );
+  await placeMany(stock, to - from, () => orderIn('busy', { customer: `customer ${placed++}` }));
   const findMs = await medianMs(() =>
     findOrders.answer(stock.reader('busy'), { customer: 'customer 100', limit: 100 }),
   );
@@ -60,36 +59,56 @@ async function timeAmong(stock: Engine, from: number, to: number): Promise<void>
   console.log(`  among ${to} orders: ${findMs} ms to find a customer's, ${orderMs} ms for a lone order`);
 }
 
-export async function bulk(rows: number): Promise<void> {
+async function onEachStore(
+  title: string,
+  work: (lab: Lab, env: Env, service: Service) => Promise<void>,
+): Promise<void> {
   for (const store of STORES) {
     await Lab.run(async (lab) => {
-      console.log(`${store} store, ${rows} rows`);
+      console.log(`${store} store, ${title}`);
       const env = {
         STOCKLOCK_MYSQL_URL: (await lab.mysql()).url,
         STOCKLOCK_REDIS_URL: (await lab.redis()).url,
         STOCKLOCK_STORE: store,
       };
-      const service = await lab.service(env);
-      const file = lab.path('stock.csv');
-      // Scattered, as a real catalogue is: sorted SKUs would only ever append to the indexes.
-      const lines = Array.from(
-        { length: rows },
-        (_, index) => `SKU-${(index * 7919) % 2_000_003},${index % 500}\n`,
-      );
-      await writeFile(file, `sku,available\n${lines.join('')}`);
-      await timeCommand(env, 'import', file);
-      await timeCommand(env, 'export', file);
-      await timeCommand(env, 'audit');
-
-      for (const inventory of ['held', 'busy'])
-        await stockUp(service, inventory, [{ sku: 'hot', available: 1e9 }]);
-      await placeMany(inThePast(service.stock), Math.min(rows, MAX_EXPIRED), () =>
-        orderIn('held', { ttlSeconds: 1 }),
-      );
-      await timeCommand(env, 'reap');
-
-      await timeAmong(service.stock, 0, FEW_ORDERS);
-      await timeAmong(service.stock, FEW_ORDERS, rows);
+      await work(lab, env, await lab.service(env));
     });
   }
 }
+
+export const bulkItems = (rows: number): Promise<void> =>
+  onEachStore(`${rows} items`, async (lab, env, service) => {
+    const file = lab.path('stock.csv');
+    // Scattered, as a real catalogue is: sorted SKUs would only ever append to the indexes.
+    const lines = Array.from(
+      { length: rows },
+      (_, index) => `SKU-${(index * 7919) % 2_000_003},${index % 500}\n`,
+    );
+    await writeFile(file, `sku,available\n${lines.join('')}`);
+    for (const command of [['import', file], ['export', file], ['audit']]) await timeCommand(env, ...command);
+
+    await stockUp(service, 'held', [{ sku: 'hot', available: 1e9 }]);
+    await placeMany(inThePast(service.stock), Math.min(rows, MAX_EXPIRED), () =>
+      orderIn('held', { ttlSeconds: 1 }),
+    );
+    await timeCommand(env, 'reap');
+  });
+
+export const bulkOrders = (orders: number): Promise<void> =>
+  onEachStore(`${orders} orders`, async (lab, env, service) => {
+    await stockUp(service, 'busy', [{ sku: 'hot', available: 1e9 }]);
+    await timeAmong(service.stock, 0, FEW_ORDERS);
+    await timeAmong(service.stock, FEW_ORDERS, orders);
+    const file = lab.path('dump');
+    for (const command of [
+      ['export', '--orders', file, '-i', 'busy'],
+      ['dump', file, '-i', 'busy'],
+      ['audit', '-i', 'busy'],
+      ['delete-inventory', 'busy', '--yes'],
+      ['restore', file, '-i', 'main'],
+      ['audit'],
+      ['prune', '--before', new Date().toISOString()],
+      ['audit'],
+    ])
+      await timeCommand(env, ...command);
+  });

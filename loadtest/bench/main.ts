@@ -4,7 +4,7 @@ import { EXIT_FAILED, flag, runProgram } from '../../lib/cli/terminal.ts';
 import { numberSetting } from '../../lib/service/settings.ts';
 import { CONTENDERS } from '../contenders/index.ts';
 import { LOCKS, MUTEXES } from '../contenders/locks.ts';
-import { bulk } from './bulk.ts';
+import { bulkItems, bulkOrders } from './bulk.ts';
 import { chart, type Series } from './chart.ts';
 import { coldStart } from './cold-start.ts';
 import { type Conditions, INTERFACES, type Measurement, measure, NOTHING } from './measure.ts';
@@ -126,9 +126,15 @@ const program: Command = new Command('npm run bench --')
 
 program
   .command('bulk')
-  .description('time import, export, audit, the reaper, and an order behind a long ledger')
-  .argument('<rows>', 'items, expired holds and ledger entries', flag(numberSetting(1000, 2_000_000)))
-  .action(bulk);
+  .description('time import, export, audit and the reaper')
+  .argument('<rows>', 'items, and expired holds', flag(numberSetting(1000, 2_000_000)))
+  .action(bulkItems);
+
+program
+  .command('data')
+  .description('time a search, dump, restore, prune and deletion among many orders')
+  .argument('<orders>', 'how many', flag(numberSetting(1000, 2_000_000)))
+  .action(bulkOrders);
 
 program
   .command('soak')

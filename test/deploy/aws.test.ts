@@ -20,6 +20,7 @@ const packaging = await node(SERVERLESS, ['package', '--stage', 'prod', '--packa
   env: {
     ...env,
     ...NOWHERE,
+    STOCKLOCK_HAS_READ_KEY: 'yes',
     STOCKLOCK_SUBNET_IDS: 'subnet-1,subnet-2',
     STOCKLOCK_SECURITY_GROUP_IDS: 'sg-1',
   },
@@ -93,7 +94,12 @@ async function gateway(route, pathParameters, body) {
 }
 
 test('the template has the declared routes and no others', () => {
-  const declared = ['$default', ...allRoutes.map(({ routeKey }) => routeKey)];
+  const declared = [
+    '$default',
+    'GET /console',
+    'HEAD /console',
+    ...allRoutes.map(({ routeKey }) => routeKey),
+  ];
   assert.deepEqual(
     resources('ApiGatewayV2::Route')
       .map(({ RouteKey }) => RouteKey)
@@ -114,7 +120,7 @@ test('functions run on arm64 Node 24 in the VPC, with bounded concurrency, logs 
   }
   assert.deepEqual(
     resources('Logs::LogGroup').map(({ RetentionInDays }) => RetentionInDays),
-    Array(8).fill(30),
+    Array(9).fill(30),
   );
   const actions = resources('IAM::Role')
     .flatMap(({ Policies }) => Policies)
@@ -142,6 +148,14 @@ test('no secret of the shell that packaged it is in the template or the artifact
   for (const secret of [...Object.values(KEYS), ...Object.values(urls).map((url) => new URL(url).password)])
     assert.ok(!everything.includes(secret));
   for (const { text } of Object.values(unpacked)) assert.ok(text.length < 3e6);
+});
+
+test('the console is in its own artifact, and in no other', async () => {
+  assert.deepEqual(
+    Object.keys(unpacked).filter((name) => unpacked[name].text.includes('uPlot')),
+    ['console'],
+  );
+  assert.match((await invoke('console', {}, {})).result.body, /^<!doctype html>/);
 });
 
 test('a function refuses to start without keys, or with unresolved references', async () => {

@@ -31,6 +31,7 @@ test('`stocklock dev` runs a sale from the installed package', async (t) => {
   const running = launch(t, systemNode, [join(installed, manifest.bin.stocklock), 'dev'], { cwd, env });
   const [curlLine] = await until(() => running.output.match(/curl .*\n/));
   assert.equal(JSON.parse((await exec('sh', ['-c', curlLine])).stdout).status, 'confirmed');
+  assert.match(await (await fetch(running.output.match(/http\S+console/)[0])).text(), /^<!doctype html>/);
   assert.deepEqual(await running.pressCtrlC(), [0, null]);
 });
 
