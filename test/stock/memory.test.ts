@@ -2,6 +2,7 @@ import assert from 'node:assert/strict';
 import { describe, test } from 'node:test';
 import * as built from 'stocklock/stock';
 import { checkOut } from '../../docs/examples/checkout.ts';
+import { mirrorStock } from '../../docs/examples/follow.ts';
 import { Draft } from '../../lib/stock/draft.ts';
 import { memoryStock } from '../../lib/stock/index.ts';
 import { blankItem } from '../../lib/stock/rules/items.ts';
@@ -112,4 +113,27 @@ test("the docs' checkout takes money only for a confirmed order", async () => {
     ['declined', 'invalid-transition', 'paid', 'insufficient-stock'],
   );
   assert.deepEqual(moves, ['release a', 'capture b']);
+});
+
+test('the example reader mirrors the stock, and goes on from its saved cursor', async () => {
+  const [stock, clock] = await onClock(2);
+  const saved = [];
+  async function mirrorUntil(count) {
+    const stopping = new AbortController();
+    const save = async (change, cursor) => saved.push({ cursor, ...change }) === count && stopping.abort();
+    await assert.rejects(mirrorStock(stock, { cursor: saved.at(-1)?.cursor, save }, stopping.signal));
+  }
+  await stock.hold(cap);
+  await mirrorUntil(3);
+  clock.nowMs += 600_000;
+  await stock.deleteItem('cap');
+  await mirrorUntil(5);
+  assert.deepEqual(
+    saved.filter(({ sku }) => sku).map(({ available }) => available),
+    [2, 1, undefined],
+  );
+  assert.deepEqual(
+    (await stock.events()).events.slice(3).map(({ type }) => type),
+    ['order.expired', 'item.deleted'],
+  );
 });
