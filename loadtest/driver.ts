@@ -9,6 +9,7 @@ export interface Timing {
 }
 
 export interface Run {
+  seconds: number;
   perSecond: number;
   latenciesMs: number[];
 }
@@ -50,7 +51,7 @@ export async function drive(plan: Plan): Promise<Run> {
     }),
   );
   const windowSeconds = (Math.min(performance.now(), closesAtMs) - opensAtMs) / 1000;
-  return { perSecond: finishedInWindow / windowSeconds, latenciesMs };
+  return { seconds: windowSeconds, perSecond: finishedInWindow / windowSeconds, latenciesMs };
 }
 
 /** Sums up runs that happened at the same time. */

@@ -10,7 +10,14 @@ import {
   unitsOf,
   versionsOf,
 } from './records.ts';
+import { allOrders } from './stores/scans.ts';
 import { SCAN_PAGE, type StockStore, wanting } from './stores/store.ts';
+
+/** The tallies whose hash leaves this remainder. */
+type Share = { modulus: number; remainder: number };
+
+const isIn = ({ modulus, remainder }: Share, scope: Scope): boolean =>
+  modulus === 1 || crc32(scope) % modulus === remainder;
 
 const checksumOf = ({ scope, expiresAtMs }: HoldKey): number => crc32(`${scope} ${expiresAtMs}`);
 
@@ -19,6 +26,9 @@ export class DerivedRecords {
   readonly #store: StockStore;
   readonly #inventory: string;
   readonly #tallies = new Map<Scope, number>();
+  readonly #maxTallies: number;
+  /** When the tallies are too many to keep in memory, the first share is compared now and the others after it. */
+  readonly #shares: Share[] = [{ modulus: 1, remainder: 0 }];
   readonly #wrongTallies = new Map<Scope, { stored: number; expected: number }>();
   /** By order. Its keys are added to `balance`, and those in the index taken away. */
   readonly #holds = new Map<string, { sku: string; balance: number }>();
@@ -26,18 +36,15 @@ export class DerivedRecords {
   readonly #prunedUnits = new Map<string, number>();
   readonly #changedOrders = new Set<string>();
 
-  constructor(store: StockStore, inventory: string) {
+  constructor(store: StockStore, inventory: string, maxTallies = 600_000) {
+    this.#maxTallies = maxTallies;
     this.#store = store;
     this.#inventory = inventory;
   }
 
   expect(order: StoredOrder): void {
     for (const key of holdKeys(order)) this.#addHold(key, 1);
-    if (order.customer === undefined || (order.status !== 'held' && order.status !== 'confirmed')) return;
-    for (const [sku, units] of unitsOf(order)) {
-      const scope = scopeOf(sku, order.customer);
-      this.#tallies.set(scope, (this.#tallies.get(scope) ?? 0) + units);
-    }
+    this.#expectTallies(order);
   }
 
   expectPruned(sku: string, units: number): void {
@@ -48,12 +55,12 @@ export class DerivedRecords {
   async compare(): Promise<void> {
     for await (const keys of this.#store.holds(this.#inventory))
       for (const key of keys) this.#addHold(key, -1);
-    for await (const tallies of this.#store.tallies(this.#inventory)) {
-      for (const [scope, stored] of tallies) {
-        if (isCustomer(splitScope(scope)[1])) this.#compareTally(scope, stored);
-      }
+    await this.#compareTallies();
+    while (this.#shares.length > 0) {
+      for await (const orders of allOrders(this.#store, this.#inventory))
+        for (const order of orders) this.#expectTallies(order);
+      await this.#compareTallies();
     }
-    for (const scope of this.#tallies.keys()) this.#compareTally(scope, 0);
   }
 
   /** The order changed during the audit, so its records were read at different moments. */
@@ -90,6 +97,28 @@ export class DerivedRecords {
     hold.sku ||= splitScope(key.scope)[0];
     hold.balance += sign * checksumOf(key);
     this.#holds.set(key.orderId, hold);
+  }
+
+  #expectTallies(order: StoredOrder): void {
+    if (order.customer === undefined || (order.status !== 'held' && order.status !== 'confirmed')) return;
+    const share = this.#shares[0] as Share;
+    for (const [sku, units] of unitsOf(order)) {
+      const scope = scopeOf(sku, order.customer);
+      if (isIn(share, scope)) this.#tallies.set(scope, (this.#tallies.get(scope) ?? 0) + units);
+    }
+    if (this.#tallies.size <= this.#maxTallies) return;
+    this.#shares.push({ modulus: 2 * share.modulus, remainder: share.remainder + share.modulus });
+    share.modulus *= 2;
+    for (const scope of this.#tallies.keys()) if (!isIn(share, scope)) this.#tallies.delete(scope);
+  }
+
+  async #compareTallies(): Promise<void> {
+    const share = this.#shares.shift() as Share;
+    for await (const tallies of this.#store.tallies(this.#inventory)) {
+      for (const [scope, stored] of tallies)
+        if (isIn(share, scope) && isCustomer(splitScope(scope)[1])) this.#compareTally(scope, stored);
+    }
+    for (const scope of this.#tallies.keys()) this.#compareTally(scope, 0);
   }
 
   #compareTally(scope: Scope, stored: number): void {

@@ -15,6 +15,7 @@ import { openContender } from '../contenders/index.ts';
 import { LOCKS, type Locking, redisFor } from '../contenders/locks.ts';
 import { drive, type Run } from '../driver.ts';
 import {
+  connect,
   INSIDE_KEY,
   isLockAlone,
   LOCK_WORKLOADS,
@@ -30,6 +31,8 @@ export interface Job {
   workload: WorkloadName;
   /** The numbers of this process's clients. */
   clients: number[];
+  /** The clients of all processes. */
+  instances: number;
   seconds: number;
   warmUp: number;
   env: Env;
@@ -71,6 +74,7 @@ async function lambdaInstance({ contender, env }: Job): Promise<Send> {
       headers: headersOf(call),
       pathParameters: call.params,
       queryStringParameters: call.query,
+      rawQueryString: call.query && String(new URLSearchParams(call.query)),
       body: JSON.stringify(call.body),
       isBase64Encoded: false,
       requestContext: { http: { sourceIp: LOOPBACK } },
@@ -94,26 +98,32 @@ function countOverlaps({ contender, env, directEnv }: Job, permits: number): () 
 const job: Job = JSON.parse(process.argv[2] ?? '');
 const host = job.port === undefined ? undefined : httpClient(job.port, 150_000);
 
-async function operationOf(client: number): Promise<() => Promise<number>> {
-  if (isLockAlone(job.workload)) return countOverlaps(job, LOCK_WORKLOADS[job.workload]);
-  const workload: Workload = WORKLOADS[job.workload];
-  const send = host?.send ?? (await lambdaInstance(job));
-  return () => workload.operate(send, client);
-}
+const workload: Workload | undefined = isLockAlone(job.workload) ? undefined : WORKLOADS[job.workload];
+const timedMs: number[] = [];
 
-let tally = 0;
-const clients: (() => Promise<void>)[] = [];
-for (const client of job.clients) {
-  const operation = await operationOf(client);
+/** It has run once, or has connected, so that connecting is not part of the race. */
+async function warmOperation(client: number): Promise<() => Promise<void>> {
+  const send = workload && (host?.send ?? (await lambdaInstance(job)));
+  const operation = send
+    ? () => workload.operate(send, { client, timedMs })
+    : countOverlaps(job, LOCK_WORKLOADS[job.workload as keyof typeof LOCK_WORKLOADS]);
   const operate = async (): Promise<void> => {
     const units = await operation();
     tally += units;
   };
-  // One at a time, so that connecting is not part of the race.
-  await operate();
-  clients.push(operate);
+  await (send && workload.operations ? connect(send) : operate());
+  return operate;
 }
+
+let tally = 0;
+const clients: (() => Promise<void>)[] = [];
+for (const client of job.clients) clients.push(await warmOperation(client));
 process.send?.('ready');
 await once(process, 'message');
-const run = await drive({ clients, seconds: job.seconds, warmUpSeconds: job.warmUp });
-process.send?.({ ...run, tally } satisfies Result, () => process.exit());
+const run = await drive(
+  workload?.operations
+    ? { clients, operations: Math.round((workload.operations * clients.length) / job.instances) }
+    : { clients, seconds: job.seconds, warmUpSeconds: job.warmUp },
+);
+const latenciesMs = workload?.timesItself ? timedMs : run.latenciesMs;
+process.send?.({ ...run, latenciesMs, tally } satisfies Result, () => process.exit());

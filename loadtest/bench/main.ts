@@ -28,10 +28,12 @@ const CHART_CONTENDERS = [
   'stored-procedure',
   'redis-semaphore',
 ];
+const SELLERS = Object.keys(CONTENDERS).filter((name) => !CONTENDERS[name]?.onlyReads);
 const OURS = Object.keys(CONTENDERS).filter((name) => !CONTENDERS[name]?.submit);
 
 function contendersFor({ workload, via }: Conditions, only?: string[]): string[] {
-  let able = COMPARED.includes(workload) ? Object.keys(CONTENDERS) : OURS;
+  let able = [...COMPARED, 'run-out'].includes(workload) ? SELLERS : OURS;
+  if (workload === 'read') able = [...OURS, 'point-select'];
   if (workload === 'lock') able = Object.keys(LOCKS);
   if (workload === 'semaphore') able = Object.keys(LOCKS).filter((name) => !MUTEXES.includes(name));
   if (via === 'offline') able = workload === 'hot' ? [...OURS, NOTHING] : OURS;
@@ -55,8 +57,9 @@ async function compare(conditions: Conditions, { only, json }: Options): Promise
   const measurements: Measurement[] = [];
   for (const contender of contenders) {
     const measurement = await measure(contender, conditions);
-    const { perSecond, p50Ms, p99Ms, exact } = measurement;
-    if (!json) printRow(contender, perSecond, p50Ms, p99Ms, exact ?? '-');
+    const { perSecond, p50Ms, p99Ms, exact, seconds } = measurement;
+    if (!json)
+      printRow(contender, perSecond, p50Ms, p99Ms, exact ?? '-', ...(seconds ? [`in ${seconds} s`] : []));
     if (exact === false) process.exitCode = EXIT_FAILED;
     measurements.push(measurement);
   }
@@ -120,6 +123,7 @@ const program: Command = new Command('npm run bench --')
       .choices(INTERFACES)
       .default('lambda'),
   )
+  .option('--replica', 'give MySQL a semi-synchronous replica, the same delay away')
   .option('--json', 'print an array of results')
   .option('--chart <file>', `measure at ${CHART_INSTANCES.join(', ')} instances and draw an SVG`)
   .action(bench);

@@ -6,13 +6,12 @@ import { createConnection } from 'mysql2/promise';
 import type { Env } from '../../lib/service/settings.ts';
 import { discrepancies, stockUp } from '../books.ts';
 import { CONTENDERS } from '../contenders/index.ts';
-import { SPIN_LOCK_TABLE } from '../contenders/locks.ts';
-import { SELL_PROCEDURE } from '../contenders/sql.ts';
 import { type Timing, timingOf } from '../driver.ts';
 import { Lab } from '../lab.ts';
 import { NetworkLink } from '../proxy.ts';
+import { startReplicated } from '../replica.ts';
 import type { Job, Result } from './clients.ts';
-import { inventoriesOf, isLockAlone, WORKLOADS, type WorkloadName } from './workloads.ts';
+import { inventoriesOf, isLockAlone, WORKLOADS, type Workload, type WorkloadName } from './workloads.ts';
 
 export const INTERFACES = ['lambda', 'serve', 'offline'] as const;
 /** A function under serverless-offline that only returns 201. */
@@ -25,6 +24,8 @@ export interface Conditions {
   seconds: number;
   /** In seconds. */
   warmUp: number;
+  /** MySQL has a semi-synchronous replica, as far away as the instances are. */
+  replica?: boolean;
   via: (typeof INTERFACES)[number];
 }
 
@@ -32,24 +33,37 @@ export interface Measurement extends Timing {
   contender: string;
   /** Null for the function that does nothing, which has no totals. */
   exact: boolean | null;
+  /** For a workload of so many operations, how long they took. */
+  seconds?: number;
 }
 
 /** One contender under one set of conditions, on databases that nothing else has used. */
 export function measure(contender: string, conditions: Conditions): Promise<Measurement> {
   return Lab.run(async (lab) => {
-    const settings = CONTENDERS[contender]?.env;
+    const {
+      env: settings,
+      rowsFor,
+      setUp,
+      finish,
+      mysqlArgs: args = process.env.ARGS?.split(' '),
+    } = CONTENDERS[contender] ?? {};
+    const mysql = conditions.replica
+      ? (await startReplicated(lab, conditions.delayMs, args)).primary
+      : await lab.mysql({ args });
     const direct = {
-      STOCKLOCK_MYSQL_URL: (await lab.mysql()).url,
+      STOCKLOCK_MYSQL_URL: mysql.url,
       // A Redis that only holds locks keeps nothing on disk, for every contender alike.
       STOCKLOCK_REDIS_URL: (
         await lab.redis({ args: settings?.STOCKLOCK_STORE ? [] : ['--appendonly', 'no'] })
       ).url,
     };
-    const workload = isLockAlone(conditions.workload) ? { items: [] } : WORKLOADS[conditions.workload];
+    const workload: Omit<Workload, 'operate'> = isLockAlone(conditions.workload)
+      ? { items: [] }
+      : WORKLOADS[conditions.workload];
     const service = await lab.service({ ...direct, ...settings });
-    const rows = workload.items.flatMap((item) => CONTENDERS[contender]?.rowsFor?.(item) ?? item);
+    const rows = workload.items.flatMap((item) => rowsFor?.(item) ?? item);
     for (const inventory of inventoriesOf(workload)) await stockUp(service, inventory, rows);
-    await createPeerObjects(direct.STOCKLOCK_MYSQL_URL);
+    await runStatements(mysql.url, setUp?.(rows) ?? []);
 
     const env = { ...(await delayed(lab, direct, conditions.delayMs)), ...settings };
     const port = await startHost(lab, contender, conditions, env);
@@ -62,15 +76,22 @@ export function measure(contender: string, conditions: Conditions): Promise<Meas
     const tally = results.reduce((sum, result) => sum + result.tally, 0);
     if (contender === NOTHING) return { contender, ...timing, exact: null };
     if (isLockAlone(conditions.workload)) return { contender, ...timing, exact: tally === 0 };
+    if (finish) await runStatements(mysql.url, [finish]);
     const problems = await discrepancies(service, inventoriesOf(workload), tally);
+    const { operations, sells = tally } = workload;
+    if (tally !== sells) problems.push(`${tally} units were sold instead of ${sells}`);
     for (const problem of problems.slice(0, 5)) console.error(`${contender}: ${problem}`);
-    return { contender, ...timing, exact: problems.length === 0 };
+    const seconds = operations && Math.max(...results.map((result) => result.seconds));
+    const total = seconds
+      ? { perSecond: Math.round((operations as number) / seconds), seconds: Number(seconds.toFixed(1)) }
+      : {};
+    return { contender, ...timing, ...total, exact: problems.length === 0 };
   });
 }
 
-async function createPeerObjects(url: string): Promise<void> {
+async function runStatements(url: string, statements: string[]): Promise<void> {
   const connection = await createConnection(url);
-  for (const statement of [SPIN_LOCK_TABLE, SELL_PROCEDURE]) await connection.query(statement);
+  for (const statement of statements) await connection.query(statement);
   await connection.end();
 }
 

@@ -1,12 +1,11 @@
 import type { Env } from '../../lib/service/settings.ts';
 import type { ImportRow } from '../../lib/stock/commands/import-rows.ts';
-import { callProcedure } from './sql.ts';
-import { poolFor, SOLD_OUT, type Submit, saleOf } from './tables.ts';
+import { callProcedure } from './procedure.ts';
+import { HOT_SKU, poolFor, SOLD_OUT, type Submit, saleOf } from './tables.ts';
 
 // The hot item is split over rows, so that buyers seldom wait for the same row lock.
 
 const BUCKETS = 64;
-const HOT_SKU = 'hot';
 const bucketOf = (index: number): string => `${HOT_SKU}#${index % BUCKETS}`;
 
 export function splitIntoBuckets(row: ImportRow): ImportRow[] {

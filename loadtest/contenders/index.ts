@@ -7,11 +7,14 @@ import type { ImportRow } from '../../lib/stock/commands/import-rows.ts';
 import type { Engine } from '../../lib/stock/engine.ts';
 import { STRATEGIES } from '../../lib/stock/strategies.ts';
 import { bucketedProcedure, splitIntoBuckets } from './buckets.ts';
+import { conditionalUpdate } from './conditional-update.ts';
 import { lockedSale } from './locked-sale.ts';
-import { LOCKS } from './locks.ts';
+import { LOCKS, SPIN_LOCK_TABLE } from './locks.ts';
 import { luaScript } from './lua.ts';
 import { noLock, processLock } from './naive.ts';
-import { conditionalUpdate, storedProcedure } from './sql.ts';
+import { pointSelect } from './point-select.ts';
+import { sellProcedure, storedProcedure } from './procedure.ts';
+import { COUNT_UNITS, setUpUnits } from './skip-locked.ts';
 import type { Submit } from './tables.ts';
 import { unguarded } from './unguarded.ts';
 
@@ -19,6 +22,12 @@ import { unguarded } from './unguarded.ts';
 interface Contender {
   env?: Env;
   submit?(env: Env): Submit;
+  /** `submit` answers reads instead of orders. */
+  onlyReads?: true;
+  /** Statements for before the run and after it. */
+  setUp?(items: ImportRow[]): string[];
+  finish?: string;
+  mysqlArgs?: string[];
   /** The rows in which it keeps one item. */
   rowsFor?(item: ImportRow): ImportRow[];
   engine?(ours: Engine): Engine;
@@ -34,11 +43,25 @@ export const NAIVE: Record<string, Contender> = {
 export const CONTENDERS: Record<string, Contender> = {
   ...Object.fromEntries(STRATEGIES.map((name) => [name, { env: { STOCKLOCK_STRATEGY: name } }])),
   ...Object.fromEntries(
-    Object.entries(LOCKS).map(([name, open]) => [name, { submit: (env: Env) => lockedSale(env, open(env)) }]),
+    Object.entries(LOCKS).map(([name, open]) => [
+      name,
+      { submit: (env: Env) => lockedSale(env, open(env)), setUp: () => [SPIN_LOCK_TABLE] },
+    ]),
   ),
   'conditional-update': { submit: conditionalUpdate },
-  'stored-procedure': { submit: storedProcedure },
-  'bucketed-procedure': { submit: bucketedProcedure, rowsFor: splitIntoBuckets },
+  'stored-procedure': { submit: storedProcedure, setUp: () => [sellProcedure()] },
+  'bucketed-procedure': {
+    submit: bucketedProcedure,
+    setUp: () => [sellProcedure()],
+    rowsFor: splitIntoBuckets,
+  },
+  'skip-locked': {
+    submit: storedProcedure,
+    setUp: setUpUnits,
+    finish: COUNT_UNITS,
+    mysqlArgs: ['--transaction-isolation=READ-COMMITTED'],
+  },
+  'point-select': { submit: pointSelect, onlyReads: true },
   'redis-store': { env: ON_REDIS },
   'lua-script': { env: ON_REDIS, submit: luaScript },
 };
@@ -57,7 +80,9 @@ export async function openContender(
     service: { ...service, stock: { ...stock, async prepare() {} } },
     build(api) {
       const handlers = buildHandlers(api);
-      (handlers['deduct-stock'] as unknown as middy.MiddyfiedHandler).handler(submit as never);
+      (handlers[contender.onlyReads ? 'reads' : 'deduct-stock'] as unknown as middy.MiddyfiedHandler).handler(
+        submit as never,
+      );
       return handlers;
     },
   };

@@ -36,6 +36,7 @@ export function saleOf(call: Call): Sale {
   };
 }
 
+export const HOT_SKU = 'hot';
 export const SOLD_OUT: Outcome = { refusal: { code: 'insufficient-stock', detail: 'Sold out' } };
 export const replayOf = (receipt: string): Outcome => ({ ...JSON.parse(receipt).outcome, replayed: true });
 

@@ -8,6 +8,7 @@ import { prune } from '../../lib/data/prune.ts';
 import { restore } from '../../lib/data/restore.ts';
 import { createClient } from '../../lib/http/client.ts';
 import { audit } from '../../lib/stock/audit.ts';
+import { DerivedRecords } from '../../lib/stock/audit-derived.ts';
 import { scopeOf } from '../../lib/stock/records.ts';
 import { commitOf } from '../../lib/stock/stores/store.ts';
 import { KEYS } from '../../loadtest/client.ts';
@@ -295,6 +296,23 @@ for (const store of ['mysql', 'redis']) {
     });
   });
 }
+
+test('tallies that do not fit in memory are audited in shares, and each wrong one is still found', async () => {
+  const { stock, store, inventory } = open('mysql');
+  await stock.setItem('cap', { available: 99 });
+  await Promise.all(times(60, (n) => stock.deduct(cart('cap', { customer: `c${n % 30}` }))));
+  await store.commit(
+    inventory,
+    commitOf({ tallies: new Map(times(9, (n) => [scopeOf('cap', `c${n}`), 1])) }),
+  );
+  const derived = new DerivedRecords(store, inventory, 4);
+  for (const order of await store.orders(inventory, '', 100)) derived.expect(order);
+  await derived.compare();
+  assert.deepEqual(
+    (await derived.drifts()).map(({ problem }) => problem).sort(),
+    times(9, (n) => `the tally of "c${n}" is 1, but 2 by the orders`),
+  );
+});
 
 test('a prune refuses a time that is unclear or far ahead', async () => {
   const { run } = open('mysql');

@@ -4,10 +4,11 @@ import { test } from 'node:test';
 import { Redis } from 'ioredis';
 import { createPool } from 'mysql2/promise';
 import { serverBinaries } from '../../lib/local/binaries.ts';
-import { Daemon, run } from '../../lib/local/process.ts';
+import { Daemon } from '../../lib/local/process.ts';
 import { freePort } from '../../lib/local/servers.ts';
 import { withLock } from '../../lib/lock/index.ts';
 import { startSale } from '../../loadtest/chaos/sale.ts';
+import { canReplicate, startReplicated } from '../../loadtest/replica.ts';
 import { codeOf, line, shop } from '../support/stock.ts';
 import { lab, linkTo, times, until } from '../support/world.ts';
 
@@ -163,27 +164,12 @@ test('Redis Cluster: several inventories, and a node is lost', async () => {
 
 for (const ending of ['killed', 'left running read-only']) {
   test(`MySQL: a semi-synchronous replica is promoted behind the same address, and the primary is ${ending}`, async (t) => {
-    const { mysqlServer, env } = await serverBinaries();
-    if (!(await run(mysqlServer, ['--version'], { env })).stdout.includes('MariaDB'))
-      return t.skip("it sets up replication in MariaDB's syntax");
-    const semiSync = [
-      'master-enabled',
-      'slave-enabled',
-      'master-wait-point=AFTER_SYNC',
-      'master-timeout=600000',
-    ].map((option) => `--rpl-semi-sync-${option}`);
-    const primary = await lab.mysql({ password, args: ['--server-id=1', ...semiSync] });
-    const replica = await lab.mysql({ password, args: ['--server-id=2', '--rpl-semi-sync-slave-enabled'] });
+    if (!(await canReplicate())) return t.skip('it needs MariaDB');
+    const { primary, replica } = await startReplicated(lab);
     const [onPrimary, onReplica] = [primary, replica].map(({ url }) =>
       createPool({ uri: url, multipleStatements: true }),
     );
     t.after(() => Promise.allSettled([onPrimary.end(), onReplica.end()]));
-    await onReplica.query(`CHANGE MASTER TO master_host = '127.0.0.1', master_port = ${primary.port},
-      master_user = 'stocklock', master_password = '${password}'; START SLAVE`);
-    await until(
-      async () =>
-        (await onPrimary.query("SHOW STATUS LIKE 'Rpl_semi_sync_master_clients'"))[0][0].Value === '1',
-    );
     // An ordinary user, whom read_only applies to.
     await onPrimary.query(
       "CREATE USER shop@'127.0.0.1' IDENTIFIED BY 'topology'; GRANT ALL ON stocklock.* TO shop@'127.0.0.1'",
