@@ -27,14 +27,14 @@ for (const strategy of ['no-lock', 'process-lock']) {
   });
 }
 
-test('every contender of the benchmark sells exactly', async () => {
+test('every contender of the benchmark sells exactly the stock that there is', async () => {
   const { stdout, stderr } = await node(
     'loadtest/bench/main.ts',
-    '--workload cart --instances 4 --seconds 1 --warm-up 0 --json'.split(' '),
+    '--workload run-out --instances 4 --json'.split(' '),
   );
   assert.equal(stderr, '');
   const results = JSON.parse(stdout);
-  assert.deepEqual(Object.keys(results[0]), ['contender', 'perSecond', 'p50Ms', 'p99Ms', 'exact']);
+  assert.deepEqual(Object.keys(results[0]), ['contender', 'perSecond', 'p50Ms', 'p99Ms', 'seconds', 'exact']);
   assert.deepEqual(
     results.filter(({ exact, p50Ms }) => !exact || !(p50Ms > 0)),
     [],

@@ -53,6 +53,13 @@ export function sendNow<Reply>(redis: RedisClient, command: string, args: unknow
   );
 }
 
+/** A cluster may still redirect a command, and a client that pipelines by itself sends it later. */
+export const hasSentEverything = (redis: RedisClient): boolean =>
+  'stream' in redis &&
+  redis.status === 'ready' &&
+  !redis.options.enableAutoPipelining &&
+  redis.stream.writableLength === 0;
+
 /** The word with which Redis turned a script away before its first write, if it did. */
 export const refusalOf = (error: unknown): string | undefined =>
   (error as Error).message?.match(/^(READONLY|OOM|NOREPLICAS|LOADING|MISCONF|MASTERDOWN|CLUSTERDOWN)\b/)?.[1];

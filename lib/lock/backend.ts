@@ -70,6 +70,8 @@ export interface Release {
   note?: string;
   /** The lease is cut to this rather than ended. */
   keepMs?: number;
+  /** A backend may call this once the release has left the process, which spares a group's holder the reply. */
+  onSent?(): void;
 }
 
 export interface Granted {

@@ -146,7 +146,9 @@ export class Batcher {
         );
         // The results are real even if the lease was lost on the way, so they stand.
         const results = [...byId].filter(([id]) => id !== grant.id && id !== LATE);
-        const released = lease.end({ results, note: served.note });
+        const released = new Promise<unknown>((resolve) => {
+          lease.end({ results, note: served.note, onSent: () => resolve(undefined) }).then(resolve);
+        });
         clearTimeout(lastCall);
         this.#putFirst([
           ...(ofLeader.deferred ? answer([leader], [ofLeader]) : []),

@@ -40,13 +40,7 @@ export interface Measurement extends Timing {
 /** One contender under one set of conditions, on databases that nothing else has used. */
 export function measure(contender: string, conditions: Conditions): Promise<Measurement> {
   return Lab.run(async (lab) => {
-    const {
-      env: settings,
-      rowsFor,
-      setUp,
-      finish,
-      mysqlArgs: args = process.env.ARGS?.split(' '),
-    } = CONTENDERS[contender] ?? {};
+    const { env: settings, rowsFor, setUp, finish, mysqlArgs: args } = CONTENDERS[contender] ?? {};
     const mysql = conditions.replica
       ? (await startReplicated(lab, conditions.delayMs, args)).primary
       : await lab.mysql({ args });

@@ -1,5 +1,12 @@
 import { msUntil, nowMs } from '../../clock.ts';
-import { connected, type RedisClient, refusalOf, type ScriptArgument, sendNow } from '../../db/redis.ts';
+import {
+  connected,
+  hasSentEverything,
+  type RedisClient,
+  refusalOf,
+  type ScriptArgument,
+  sendNow,
+} from '../../db/redis.ts';
 import type { Granted, LockRequest, Release, RequestOptions, Served, Status } from '../backend.ts';
 import { parseStatus } from '../replies.ts';
 import { IDLE_TTL_MS, keysOf } from './script.ts';
@@ -85,12 +92,12 @@ export class RedisRequest implements LockRequest {
     return reply === 'renewed';
   }
 
-  async leave({ results = [], note, keepMs = 0 }: Release = {}): Promise<Status> {
+  async leave({ results = [], note, keepMs = 0, onSent }: Release = {}): Promise<Status> {
     this.#hasLeft = true;
     if (this.#disconnectionsBefore === undefined) return { state: 'withdrawn' };
-    return parseStatus(
-      await this.#call('leave', keepMs, note ? `${this.#group} ${note}` : '', ...results.flat()),
-    );
+    const reply = this.#call('leave', keepMs, note ? `${this.#group} ${note}` : '', ...results.flat());
+    if (hasSentEverything(this.#server.redis) && !this.wasInterrupted()) onSent?.();
+    return parseStatus(await reply);
   }
 
   close(): void {

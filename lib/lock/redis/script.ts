@@ -174,10 +174,12 @@ end
 
 local function waiting() return 'waiting\\n' .. whole(endAt(0) - now) .. '\\n' .. whole(now) end
 
+local function resultOf(id) return redis.call('HGET', results, id) or redis.call('HGET', oldResults, id) end
+
 -- Of one who holds no lease.
 local function statusOf(id)
   if redis.call('HEXISTS', data, id) == 1 then return waiting() end
-  local result = redis.call('HGET', results, id) or redis.call('HGET', oldResults, id)
+  local result = resultOf(id)
   return not result and 'missing' or result == '' and 'withdrawn' or 'served\\n' .. result
 end
 `;
@@ -195,8 +197,9 @@ function calls.check(id, leaseMs, group)
 end
 
 function calls.join(id, leaseMs, group, keepMs, permits, offer, maxQueue, isUrgent, holder, payload)
-  if redis.call('ZSCORE', holders, id) or statusOf(id) ~= 'missing' then return calls.check(id, leaseMs, group) end
-  local server = group == '-' and '-' or redis.call('HGET', data, 'server') or learnServer()
+  local waiter, lease, server = unpack(redis.call('HMGET', data, id, 'lease:' .. id, 'server'))
+  if waiter or lease or resultOf(id) then return calls.check(id, leaseMs, group) end
+  server = group == '-' and '-' or server or learnServer()
   redis.call('HSET', data, id, table.concat({whole(now + keepMs), permits, offer, group, server, holder}, ' ') .. '\\n' .. payload)
   redis.call('ZADD', queue, whole(isUrgent == '1' and nowMicros - 2 ^ 52 or nowMicros), id)
   local length = redis.call('ZCARD', queue)
