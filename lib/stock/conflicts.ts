@@ -18,8 +18,9 @@ export class Conflicts {
 
   note({ expect }: Commit, verdict: Exclude<Verdict, 'committed'>, nowMs: number): void {
     this.#count++;
-    this.#isLocked = verdict !== 'stale';
-    if (verdict === 'stale') return;
+    this.#isLocked = false;
+    if (verdict === 'stale' || 'found' in verdict) return;
+    this.#isLocked = true;
     const isStuck = (...record: unknown[]): boolean => {
       const name = JSON.stringify(record);
       if (!this.#lockedSinceMs.has(name)) this.#lockedSinceMs.set(name, nowMs);

@@ -6,7 +6,7 @@ import { type Invocation, type LockBackend, locked } from '../lock/index.ts';
 import { describe, StockError } from './errors.ts';
 import { type Call, type Commands, type Job, ruleOf, type WriteName } from './job.ts';
 import { Loader } from './load.ts';
-import { guessFrom, type Note } from './note.ts';
+import type { Note } from './note.ts';
 import { Queue, type SentError, toStockError } from './queue.ts';
 import { type Reader, readersOf } from './reader.ts';
 import { type Settlement, settle } from './settle.ts';
@@ -53,7 +53,11 @@ export function createEngine({
 }: EngineOptions): Engine {
   const queue = new Queue(store, backend, maxQueue);
   const loader = new Loader();
-  const clock = { now: nowMs, sleep: (ms: number) => (ms >= 1 ? sleep(ms) : Promise.resolve()) };
+  const clock = {
+    now: nowMs,
+    wallMs: () => Date.now(),
+    sleep: (ms: number) => (ms >= 1 ? sleep(ms) : Promise.resolve()),
+  };
 
   const withWriter = (work: (writer: Writer) => Promise<Settlement>): Promise<Settlement> =>
     locksRows && store.withRowLocks ? store.withRowLocks(work) : work(store);
@@ -61,9 +65,9 @@ export function createEngine({
   const settleGroup: Engine['settleGroup'] = async (jobs, context) => {
     const remainingMs = context.getRemainingTimeInMillis?.() ?? Number.POSITIVE_INFINITY;
     const limitMs = Math.min(SETTLE_LIMIT_MS, remainingMs - ANSWER_RESERVE_MS);
-    const guess = locksRows ? undefined : guessFrom(context.lock?.note as Note, jobs, Date.now());
+    const found = locksRows ? undefined : (context.lock?.note as Note);
     const { results, note } = await withWriter((writer) =>
-      settle(jobs, { writer, loader, clock, limitMs, guess }),
+      settle(jobs, { writer, loader, clock, limitMs, note: found }),
     );
     return {
       results: results.map((result) => (result instanceof StockError ? forSending(result) : result)),

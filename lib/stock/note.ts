@@ -1,7 +1,7 @@
 import type { Circumstances } from './decide.ts';
 import { isUrgent, type Job, readsOf } from './job.ts';
 import { type StoredItem, scopeOf } from './records.ts';
-import { type Commit, emptySnapshot, type Snapshot, wanting } from './stores/store.ts';
+import { type Commit, emptySnapshot, type Found, type Snapshot, wanting } from './stores/store.ts';
 import { reachedBy, takesIn } from './takes.ts';
 
 // One holder leaves the next what it has just committed, so that the next can commit without a load. That is
@@ -18,20 +18,17 @@ export interface Note {
   loadedAt: LoadTime;
 }
 
-export type Guess = Circumstances & Pick<Note, 'loadedAt'>;
-
 /** Only a real load finds expired holds and checks the store's settings, so one is due this often. */
 const MAX_AGE_MS = 250;
 const MAX_ITEMS = 50;
 
-/** What a load for these purchases would probably bring: the note's items, and no receipt or tally. */
-export function guessFrom(note: Note | undefined, jobs: Job[], wallMs: number): Guess | undefined {
-  if (!note || jobs.some(isUrgent)) return undefined;
-  const { loadedAt } = note;
-  const ageMs = wallMs - loadedAt.wallMs;
-  if (ageMs < 0 || ageMs > MAX_AGE_MS) return undefined;
+const isUsable = (note: Note | undefined, wallMs: number): note is Note =>
+  note !== undefined && wallMs >= note.loadedAt.wallMs && wallMs - note.loadedAt.wallMs <= MAX_AGE_MS;
 
-  const snapshot = emptySnapshot(loadedAt.storeMs + ageMs, wanting());
+/** What a load for these purchases would probably bring: the note's items, and no receipt or tally. */
+export function guessFrom(note: Note | undefined, jobs: Job[], wallMs: number): Circumstances | undefined {
+  if (!isUsable(note, wallMs) || jobs.some(isUrgent)) return undefined;
+  const snapshot = emptySnapshot(note.loadedAt.storeMs + wallMs - note.loadedAt.wallMs, wanting());
   for (const item of note.items) snapshot.items.set(item.sku, item);
   for (const job of jobs) {
     const { skus = [], customers = [] } = readsOf(job);
@@ -41,11 +38,31 @@ export function guessFrom(note: Note | undefined, jobs: Job[], wallMs: number): 
     }
     if (job.receipt) snapshot.receipts.set(job.receipt.key, undefined);
   }
-  return { snapshot, searched: new Set(), loadedAt };
+  return { snapshot, searched: new Set() };
 }
 
-/** There is none after a repeated request or a returning customer, because a wrong guess costs a round trip. */
-export function noteAfter(snapshot: Snapshot, { writes }: Commit, loadedAt: LoadTime): Note | undefined {
-  const hasRepeats = [...snapshot.receipts.values(), ...snapshot.tallies.values()].some(Boolean);
-  return hasRepeats || writes.items.length > MAX_ITEMS ? undefined : { items: writes.items, loadedAt };
+/** The guess with the receipts and tallies that turned out to exist. Without any, its items must have been wrong. */
+export function corrected({ snapshot, searched }: Circumstances, found: Found): Circumstances | undefined {
+  if (![...found.receipts.values(), ...found.tallies.values()].some(Boolean)) return undefined;
+  const receipts = new Map([...snapshot.receipts, ...found.receipts]);
+  const tallies = new Map([...snapshot.tallies, ...found.tallies]);
+  return { snapshot: { ...snapshot, receipts, tallies }, searched };
+}
+
+/** It keeps the earlier note's items while they last, since the next group may want another size of the same drop. */
+export function noteAfter(
+  earlier: Note | undefined,
+  snapshot: Snapshot,
+  { writes }: Commit,
+  wallMs: number,
+): Note | undefined {
+  if (snapshot.items.size > MAX_ITEMS) return undefined;
+  const latest = new Map(snapshot.items);
+  for (const item of writes.items) latest.set(item.sku, item);
+  const items = [...latest.values()].filter((item) => item !== undefined);
+  if (isUsable(earlier, wallMs)) {
+    const all = items.concat(earlier.items.filter(({ sku }) => !latest.has(sku)));
+    if (all.length <= MAX_ITEMS) return { items: all, loadedAt: earlier.loadedAt };
+  }
+  return { items, loadedAt: { storeMs: snapshot.nowMs, wallMs } };
 }

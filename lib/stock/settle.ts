@@ -1,10 +1,10 @@
 import { DEFERRED } from '../lock/index.ts';
 import { Conflicts } from './conflicts.ts';
-import { type Decision, decide } from './decide.ts';
+import { type Circumstances, type Decision, decide } from './decide.ts';
 import { busy, outcomeUnknown, StockError, unavailable } from './errors.ts';
 import { isUrgent, type Job } from './job.ts';
 import type { Loader } from './load.ts';
-import { type Guess, type Note, noteAfter } from './note.ts';
+import { corrected, guessFrom, type Note, noteAfter } from './note.ts';
 import type { Scope } from './records.ts';
 import type { Outcome, Verdict, Writer } from './stores/store.ts';
 
@@ -13,11 +13,11 @@ export type Settled = Outcome | Error | typeof DEFERRED;
 export interface SettleOptions {
   writer: Writer;
   loader: Loader;
-  clock: { now(): number; sleep(ms: number): Promise<unknown> };
+  clock: { now(): number; wallMs(): number; sleep(ms: number): Promise<unknown> };
   /** No commit is sent after this long. */
   limitMs: number;
-  /** Tried before the first load. */
-  guess?: Guess;
+  /** What the holder before this one left. */
+  note?: Note;
 }
 
 export interface Settlement {
@@ -35,7 +35,7 @@ const TURN_MS = 300;
 export async function settle(jobs: Job[], options: SettleOptions): Promise<Settlement> {
   const group = new Group(jobs, options);
   try {
-    if (options.guess) await group.commitGuess(options.guess);
+    await group.commitGuess(guessFrom(options.note, jobs, group.startedAtWallMs));
     while (!group.isOver) await group.commitNext();
     return { results: group.results(DEFERRED), note: group.note };
   } catch (error) {
@@ -51,6 +51,7 @@ class Group {
   /** Every job is settled, or it is time to give the lock back. */
   isOver = false;
   note?: Note;
+  readonly startedAtWallMs: number;
   readonly #jobs: Job[];
   readonly #options: SettleOptions;
   readonly #startedAtMs: number;
@@ -65,29 +66,37 @@ class Group {
   constructor(jobs: Job[], options: SettleOptions) {
     this.#jobs = jobs;
     this.#options = options;
+    this.note = options.note;
     this.#startedAtMs = options.clock.now();
+    this.startedAtWallMs = options.clock.wallMs();
     this.#pending = jobs.toSorted((a, b) => Number(isUrgent(b)) - Number(isUrgent(a)));
   }
 
-  async commitGuess(guess: Guess): Promise<void> {
+  /** `retries` is how often a wrong guess may be corrected. */
+  async commitGuess(guess: Circumstances | undefined, retries = 1): Promise<void> {
+    if (!guess) return;
     const decision = decide(this.#pending, guess);
     const { outcomes, commit } = decision;
     // Whatever the guess cannot settle, such as the last unit, is left to a real load.
     if (outcomes.length < this.#pending.length || outcomes.some((each) => each instanceof Error)) return;
-    if ((await this.#commit(decision)) !== 'committed') return;
-    this.note = noteAfter(guess.snapshot, commit, guess.loadedAt);
-    this.#advance(decision);
+    const verdict = await this.#commit({ ...decision, commit: { ...commit, isGuess: true } });
+    if (verdict === 'committed') {
+      this.note = noteAfter(this.note, guess.snapshot, commit, this.startedAtWallMs);
+      this.#advance(decision);
+    } else if (retries > 0 && typeof verdict === 'object' && 'found' in verdict) {
+      await this.commitGuess(corrected(guess, verdict.found), retries - 1);
+    } else this.note = undefined;
   }
 
   async commitNext(): Promise<void> {
     const { writer, loader, clock, limitMs } = this.#options;
     const loaded = await loader.load(writer, this.#pending, this.#neededScopes);
-    const loadedAt = { storeMs: loaded.snapshot.nowMs, wallMs: Date.now() };
+    const loadedAtMs = clock.wallMs();
     const decision = decide(this.#pending, { ...loaded, blocked: this.#conflicts.blocked });
     const verdict = await this.#commit(decision);
 
     if (verdict === 'committed') {
-      this.note = noteAfter(loaded.snapshot, decision.commit, loadedAt);
+      this.note = noteAfter(this.note, loaded.snapshot, decision.commit, loadedAtMs);
       return this.#advance(decision);
     }
     if (verdict === 'no reply') return;

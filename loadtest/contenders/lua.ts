@@ -14,8 +14,9 @@ if receipt then return {receipt, 1} end
 
 local rows = {}
 for index = 5, #ARGV, 2 do
-  local row = cjson.decode(redis.call('HGET', items, ARGV[index]))
-  if row[3] < tonumber(ARGV[index + 1]) then return {} end
+  local stored = redis.call('HGET', items, ARGV[index])
+  local row = stored and cjson.decode(stored)
+  if not row or row[3] < tonumber(ARGV[index + 1]) then return {} end
   rows[#rows + 1] = row
 end
 

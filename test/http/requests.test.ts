@@ -68,7 +68,7 @@ for (const [name, { port }] of Object.entries({ serve: served, 'serverless-offli
       assert.deepEqual([head.status, head.body], [200, '']);
       const wrong = await raw(port, 'GET /deduct-stock');
       assert.deepEqual([verdict(wrong), wrong.headers.allow], ['405 method-not-allowed', 'POST']);
-      assert.equal((await raw(port, 'POST /items/a')).headers.allow, 'GET, HEAD, PATCH, PUT');
+      assert.equal((await raw(port, 'POST /items/a')).headers.allow, 'DELETE, GET, HEAD, PATCH, PUT');
       assert.equal(verdict(await raw(port, 'GET /nowhere')), '404 unknown-route');
     });
 

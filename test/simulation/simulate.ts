@@ -7,7 +7,6 @@ import { decide } from '../../lib/stock/decide.ts';
 import { outcomeUnknown, unavailable } from '../../lib/stock/errors.ts';
 import { feedOf } from '../../lib/stock/feed.ts';
 import { Loader } from '../../lib/stock/load.ts';
-import { guessFrom } from '../../lib/stock/note.ts';
 import { settle } from '../../lib/stock/settle.ts';
 import { memoryStore } from '../../lib/stock/stores/memory.ts';
 import { EXPIRY_PAGE } from '../../lib/stock/stores/store.ts';
@@ -60,9 +59,11 @@ export async function simulate(seed, weaken = (expect) => expect) {
     return snapshot;
   }
 
-  async function commit({ expect, writes }, { jobs, atMs: decidedAtMs, isGuess }) {
-    const verdict = await store.commit(INVENTORY, { expect: weaken(expect), writes });
-    if (isGuess) seen.add(`${verdict}-guess`);
+  async function commit({ expect, writes, isGuess }, { jobs, atMs: decidedAtMs }) {
+    const verdict = await store.commit(INVENTORY, { expect: weaken(expect), writes, isGuess });
+    if (isGuess) seen.add(verdict.found ? 'stale-guess' : 'committed-guess');
+    if (isGuess && verdict === 'committed' && [...expect.tallies.values()].some(Boolean))
+      seen.add('corrected-guess');
     if (verdict !== 'committed') return seen.add('stale') && verdict;
     const released = writes.ledger.flatMap(({ type, orderId }) => (type === 'expire' ? orderId : []));
     for (const id of new Set(released)) model.release(id, nowMs);
@@ -78,8 +79,8 @@ export async function simulate(seed, weaken = (expect) => expect) {
       sentAtMs.set(job, nowMs);
     }
     const found = notes.at(-random.between(1, 2));
-    const guess = guessFrom(found, jobs, found?.loadedAt.wallMs + random.between(0, 250));
-    let decided = guess && { jobs, atMs: guess.snapshot.nowMs, isGuess: true };
+    const ageMs = random.between(0, 250);
+    let decided = found && { jobs, atMs: found.loadedAt.storeMs + ageMs };
     const watchedLoader = {
       async load(...args) {
         const [loaded, pending] = [await loader.load(...args), args[1]];
@@ -103,13 +104,17 @@ export async function simulate(seed, weaken = (expect) => expect) {
         );
       },
     };
-    const clock = { now: () => nowMs, sleep: () => inTurn(async () => {}) };
+    const clock = {
+      now: () => nowMs,
+      wallMs: () => (found?.loadedAt.wallMs ?? 0) + ageMs,
+      sleep: () => inTurn(async () => {}),
+    };
     const { results, note } = await settle(jobs, {
       writer,
       loader: watchedLoader,
       clock,
       limitMs: 20_000,
-      guess,
+      note: found,
     });
     if (note) notes.push(note);
     for (const [index, result] of results.entries())

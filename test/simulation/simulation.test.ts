@@ -21,7 +21,7 @@ test('racing writers with no lock give the answers and counts of some one-at-a-t
   const writes = Object.keys(commands).filter((name) => commands[name].rule);
   const endings = `stale deferred replayed outcome-unknown unavailable expire return idempotency-mismatch unknown-item unknown-order
     invalid-request not-on-sale limit-exceeded insufficient-stock version-conflict hold-expired invalid-transition
-    committed-guess stale-guess reacquire write-off item-in-use`;
+    committed-guess stale-guess corrected-guess reacquire write-off item-in-use`;
   assert.deepEqual(
     [...writes, ...endings.split(/\s+/)].filter((kind) => !seen.has(kind)),
     [],

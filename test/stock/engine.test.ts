@@ -45,9 +45,37 @@ for (const [index, store] of STORES.entries()) {
       const second = await settle(first.note);
       assert.deepEqual([load.mock.callCount(), second.results[0].value.lines[0].remaining], [1, 1]);
       const [repeat] = (await settle(second.note, 'first')).results;
-      assert.deepEqual([repeat.replayed, repeat.value.id], [true, first.results[0].value.id]);
+      assert.deepEqual(
+        [load.mock.callCount(), repeat.replayed, repeat.value.id],
+        [1, true, first.results[0].value.id],
+      );
       assert.equal((await settle(first.note)).results[0].value.lines[0].remaining, 0);
       assert.equal((await settle(second.note)).results[0].refusal.code, 'insufficient-stock');
+      assert.deepEqual(await problems(3), []);
+    });
+
+    test('a note also spares the load for a returning customer, and for an item of an earlier group', async (t) => {
+      t.mock.timers.enable({ apis: ['Date'], now: Date.now() });
+      const { inventory, problems } = await shop([service], { mask: 9, cap: 9 });
+      await stock.run(inventory, 'configureItem', { sku: 'mask', limitPerCustomer: 2 });
+      const load = t.mock.fn(stock.store.load);
+      const engine = createEngine({ store: { ...stock.store, load }, backend: memoryLocks() });
+      const notes = [];
+      const buy = async (sku) => {
+        const job = jobOf(orderIn(inventory, { lines: [{ sku, quantity: 1 }], customer: 'c-1' }));
+        const settled = await engine.settleGroup([job], { lock: { note: notes.at(-1) } });
+        notes.push(settled.note);
+        return [settled.results[0].refusal?.code, load.mock.callCount()];
+      };
+      assert.deepEqual(
+        [await buy('mask'), await buy('cap'), await buy('mask')],
+        [
+          [undefined, 1],
+          [undefined, 2],
+          [undefined, 2],
+        ],
+      );
+      assert.equal((await buy('mask'))[0], 'limit-exceeded');
       assert.deepEqual(await problems(3), []);
     });
 

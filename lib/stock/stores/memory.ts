@@ -7,6 +7,7 @@ import {
   type Commit,
   countNewOrders,
   EXPIRY_PAGE,
+  guessedBy,
   numbered,
   type Receipt,
   type Snapshot,
@@ -103,9 +104,11 @@ export function memoryStore(now: () => number = Date.now): StockStore {
     read: load,
     async commit(name, commit) {
       if (open(name).state.task !== (commit.expect.task ?? '')) throw inventoryClosed();
-      if (!open(name).isAsExpected(commit.expect, now())) return 'stale';
-      open(name).write(commit, now());
-      return 'committed';
+      if (open(name).isAsExpected(commit.expect, now())) {
+        open(name).write(commit, now());
+        return 'committed';
+      }
+      return commit.isGuess ? { found: open(name).load(guessedBy(commit), now()) } : 'stale';
     },
     async probe() {},
     items: async (name, afterSku, limit) =>

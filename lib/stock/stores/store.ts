@@ -100,10 +100,14 @@ export interface Commit {
     removedEntries?: StoredEntry[];
     removedEvents?: StoredBatch[];
   };
+  /** Its receipts and tallies were not loaded, so a store that finds it stale sends those that exist. */
+  isGuess?: true;
 }
 
+export type Found = Pick<Snapshot, 'receipts' | 'tallies'>;
+
 /** Anything but `committed` wrote nothing. `locked` names what another transaction holds, as far as that is known. */
-export type Verdict = 'committed' | 'stale' | { locked: Keys };
+export type Verdict = 'committed' | 'stale' | { locked: Keys } | { found: Found };
 
 /** Both calls reject with a `StockError`. Only `outcome-unknown` leaves it open whether a commit was written. */
 export interface Writer {
@@ -206,6 +210,9 @@ export async function commitOrThrow(store: Writer, inventory: string, commit: Co
   if ((await store.commit(inventory, commit)) === 'committed') return;
   throw unavailable('locked', 'Another writer got in the way; run the command again');
 }
+
+export const guessedBy = ({ expect }: Commit): Wanted =>
+  wanting({ tallies: new Set(expect.tallies.keys()), receipts: new Set(expect.absentReceipts) });
 
 export const countNewOrders = ({ expect, writes }: Commit): number =>
   writes.orders.filter(({ id }) => expect.orders.get(id) === 0).length;

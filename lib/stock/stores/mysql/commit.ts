@@ -4,13 +4,14 @@ import { inventoryClosed, outcomeUnknown } from '../../errors.ts';
 import type { HoldKey, Scope } from '../../records.ts';
 import { failureOf, knownFailure } from '../conditions.ts';
 import { entryRows, itemRows, orderDocument, packBatch, type RowFormat } from '../rows.ts';
-import { type Commit, countNewOrders, numbered, type Verdict } from '../store.ts';
+import { type Commit, countNewOrders, numbered, type Verdict, wanting } from '../store.ts';
+import { type LoadedRow, toSnapshot } from './sql.ts';
 
 // The guarded commit. It is a procedure because a batch of statements stays open after an error, and the next
 // transaction would commit the half that ran. Each list is a parameter that holds a JSON array of rows.
 
 /** `continue` commits a transaction that holds row locks. `rehearse` makes every write and keeps none. */
-export type Mode = 'commit' | 'continue' | 'rehearse';
+export type Mode = 'commit' | 'guess' | 'continue' | 'rehearse';
 
 /** Our own number, for an inventory that another task has closed. */
 const ER_CLOSED = 45001;
@@ -61,6 +62,11 @@ const listLocked = (kind: Kind): string => `
   SELECT '${kind}', CAST(given.name AS BINARY) FROM ${expectedAndFound(kind)}
     WHERE given.version <> 0 AND record.inventory IS NULL FOR UPDATE /*!80000 OF record */ SKIP LOCKED;`;
 
+const listFound = (kind: Kind, value: string): string => `
+  SELECT '${kind}', record.${GUARDED[kind].key}, CAST(record.${value} AS BINARY) FROM ${given(`p_${kind}`, { name: TEXT })}
+    STRAIGHT_JOIN stocklock_${kind} AS record FORCE INDEX (PRIMARY)
+      ON record.inventory = p_inventory AND record.${GUARDED[kind].key} = CAST(given.name AS BINARY)`;
+
 /** Deletes the rows whose primary keys are listed. */
 function remove(table: string, key: Record<string, string>): string {
   const matches = Object.entries(key).map(
@@ -95,6 +101,12 @@ const WRITE = `
     INSERT INTO stocklock_receipts (inventory, receipt_key, created_at_ms, document)
       SELECT p_inventory, name, v_now, document FROM ${given('p_receipts', { name: TEXT, document: LONG_TEXT })};
   END IF;
+  IF p_tallies IS NOT NULL THEN
+    INSERT INTO stocklock_tallies (inventory, scope, quantity)
+      SELECT p_inventory, given.scope, given.quantity
+      FROM ${given('p_tallies', { scope: TEXT, quantity: 'BIGINT', is_new: 'INT' })}
+      ON DUPLICATE KEY UPDATE quantity = IF(given.is_new AND stocklock_tallies.quantity <> 0, NULL, given.quantity);
+  END IF;
   IF p_ledger IS NOT NULL THEN
     INSERT INTO stocklock_ledger
       SELECT p_inventory, given.* FROM ${given('p_ledger', columnsOf(entryRows))};
@@ -104,12 +116,6 @@ const WRITE = `
       SELECT p_inventory, given.id, given.document
       FROM ${given('p_orders', { is_new: 'INT', id: TEXT, document: LONG_TEXT })}
       ON DUPLICATE KEY UPDATE document = IF(given.is_new, NULL, given.document);
-  END IF;
-  IF p_tallies IS NOT NULL THEN
-    INSERT INTO stocklock_tallies (inventory, scope, quantity)
-      SELECT p_inventory, given.scope, given.quantity
-      FROM ${given('p_tallies', { is_new: 'INT', scope: TEXT, quantity: 'BIGINT' })}
-      ON DUPLICATE KEY UPDATE quantity = IF(given.is_new AND stocklock_tallies.quantity <> 0, NULL, given.quantity);
   END IF;
   IF p_added_holds IS NOT NULL THEN
     INSERT INTO stocklock_holds
@@ -144,7 +150,7 @@ const LOCK_ERRORS = [1205, 3572];
 const BAD_DATA_ERRORS = [1264, 1406, 3819, 4025];
 const ER_TABLES_LOCKED = 1223;
 
-/** Returns the locked records, if it met any, and last (error number, message), which is 0 after a commit. */
+/** Returns the records that were locked or that a guess missed, and last (error number, message), which is 0 after a commit. */
 export const COMMIT: Procedure = {
   name: 'stocklock_commit_v2',
   parameters: `p_inventory VARBINARY(256), p_mode VARCHAR(8), p_from_ms BIGINT, p_until_ms BIGINT,
@@ -187,7 +193,12 @@ export const COMMIT: Procedure = {
     END;
 
     IF v_error = 0 THEN COMMIT; ELSE ROLLBACK; END IF;
-    IF v_error IN (${LOCK_ERRORS}) THEN
+    IF p_mode = 'guess' AND v_error IN (${STALE_ERRORS}) THEN
+      BEGIN
+        DECLARE EXIT HANDLER FOR SQLEXCEPTION BEGIN END;
+        ${listFound('receipts', 'document')} UNION ALL ${listFound('tallies', 'quantity')};
+      END;
+    ELSEIF v_error IN (${LOCK_ERRORS}) THEN
       BEGIN
         DECLARE EXIT HANDLER FOR SQLEXCEPTION SET v_error = ${ER_TABLES_LOCKED};
         ${(['items', 'orders', 'tallies'] as const).map(listLocked).join('')}
@@ -222,7 +233,7 @@ export function commitSql(inventory: string, commit: Commit, mode: Mode): string
     Array.from(writes.receipts, ([key, receipt]) => [key, JSON.stringify(receipt)]),
     writes.ledger.map(entryRows.toRow),
     writes.orders.map((order) => [isNew(expect.orders, order.id), order.id, orderDocument(order)]),
-    Array.from(writes.tallies, ([scope, quantity]) => [isNew(expect.tallies, scope), scope, quantity]),
+    Array.from(writes.tallies, ([scope, quantity]) => [scope, quantity, isNew(expect.tallies, scope)]),
     writes.addedHolds.map(holdRow),
     batches.map((batch) => [batch.last, packBatch(batch)]),
   ].map((rows) => literal(rows.length > 0 ? JSON.stringify(rows) : undefined));
@@ -239,7 +250,8 @@ export async function sendCommit(connection: Connection, sql: string): Promise<V
   const rows = results.filter(Array.isArray).flat();
   const [errno, message] = rows.pop() as [number, string];
   if (errno === 0) return 'committed';
-  if (STALE_ERRORS.includes(errno)) return 'stale';
+  if (STALE_ERRORS.includes(errno))
+    return rows.length > 0 ? { found: toSnapshot(wanting(), rows as LoadedRow[], false) } : 'stale';
   if (errno === ER_CLOSED) throw inventoryClosed();
   if (!LOCK_ERRORS.includes(errno)) {
     const error = Object.assign(new Error(message), { errno });

@@ -46,7 +46,9 @@ export function mysqlStore(pool: Mysql2Pool, providerPersists = false): StockSto
   const writer: Writer = {
     load: (inventory, wanted) => repeatable('forWriter', loadOn(!providerPersists, inventory, wanted)),
     commit: (inventory, commit) =>
-      connections.forWriter((connection) => sendCommit(connection, commitSql(inventory, commit, 'commit'))),
+      connections.forWriter((connection) =>
+        sendCommit(connection, commitSql(inventory, commit, commit.isGuess ? 'guess' : 'commit')),
+      ),
   };
 
   const store: StockStore = {

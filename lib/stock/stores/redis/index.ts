@@ -11,7 +11,15 @@ import {
 } from '../../../db/redis.ts';
 import { inventoryClosed, outcomeUnknown } from '../../errors.ts';
 import { failureOf, knownFailure } from '../conditions.ts';
-import { byBytes, commitOf, DELETE_BATCH, PROBE_INVENTORY, type StockStore, wanting } from '../store.ts';
+import {
+  byBytes,
+  commitOf,
+  DELETE_BATCH,
+  guessedBy,
+  PROBE_INVENTORY,
+  type StockStore,
+  wanting,
+} from '../store.ts';
 import { commitArguments, loadArguments, toSnapshot } from './arguments.ts';
 import { askForSettings, assertDurable, type Reply } from './durability.ts';
 import { readsOn, type Server } from './reads.ts';
@@ -36,6 +44,8 @@ function connectionLike(given: RedisClient): RedisClient {
       : given.duplicate({ ...OWN_SETTINGS, ...NO_RESENDING });
   // Each failure also reaches the call that it affects.
   (redis as EventEmitter).on('error', () => {});
+  // A client looks for a lost node's successor only when it resends.
+  if ('nodes' in redis) redis.on('node error', () => redis.refreshSlotsCache());
   return redis;
 }
 
@@ -83,7 +93,10 @@ export function redisStore(client: IoredisClient, providerPersists = false): Sto
       [error],
     ])) as [Reply, Reply?];
     if (written[0]) throw knownFailure(written[0]) ?? outcomeUnknown(written[0]);
-    const [verdict, counted] = unwrap<scripts.CommitReply>(written);
+    const reply = unwrap<scripts.CommitReply>(written);
+    if (reply[0] === 'stale' && changes.isGuess)
+      return { found: toSnapshot(guessedBy(changes), [0, [], [], reply[1], reply[2], []]) };
+    const [verdict, counted] = reply;
     if (verdict === 'closed') throw inventoryClosed();
     if (verdict === 'recount') {
       replicas = Number(counted);

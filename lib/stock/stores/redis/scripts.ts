@@ -144,7 +144,8 @@ local function isTask(task) return (redis.call('HGET', state, 'task') or '') == 
 `;
 
 /** `recount` means that nothing was written, because the WAIT that follows would expect too few or too many. */
-export type CommitReply = ['committed' | 'stale' | 'closed'] | ['recount', replicas: number];
+export type CommitReply =
+  ['committed' | 'closed'] | ['stale', tallies: Values, receipts: Values] | ['recount', replicas: number];
 
 /** A script is not rolled back, so every check comes before the first write. */
 export const COMMIT_LUA = `${AS_PRIMARY}${WRITING}
@@ -152,20 +153,20 @@ local expectedReplicas, fromMs, untilMs, task, hasWrites, newEvents, newOrders =
 if replicas ~= tonumber(expectedReplicas) then return {'recount', replicas} end
 if not isTask(task) then return {'closed'} end
 
-local function isAsExpected(hash, versionOf)
+local isGuardMet = now >= tonumber(fromMs) and now < tonumber(untilMs)
+local function compare(hash, versionOf)
   local records, versions = inChunks('HMGET', hash, nextList()), nextList()
   for index, record in ipairs(records) do
-    if (record and tonumber(versionOf(record)) or 0) ~= tonumber(versions[index]) then return false end
+    if (record and tonumber(versionOf(record)) or 0) ~= tonumber(versions[index]) then isGuardMet = false end
   end
-  return true
+  return records
 end
 
-local isGuardMet = now >= tonumber(fromMs) and now < tonumber(untilMs)
-  and isAsExpected(items, function(row) return cjson.decode(row)[2] end)
-  and isAsExpected(orders, function(document) return string.match(document, '^{"version":(%d+)') or 1 end)
-  and isAsExpected(tallies, function(quantity) return quantity end)
-  and isAsExpected(receipts, function() return 1 end)
-if not isGuardMet then return {'stale'} end
+compare(items, function(row) return cjson.decode(row)[2] end)
+compare(orders, function(document) return string.match(document, '^{"version":(%d+)') or 1 end)
+local foundTallies = compare(tallies, function(quantity) return quantity end)
+local foundReceipts = compare(receipts, function() return 1 end)
+if not isGuardMet then return {'stale', foundTallies, foundReceipts} end
 
 -- With replicas there is always a write, so that the WAIT also covers receipts that were only replayed.
 if hasWrites == '0' and replicas == 0 then return {'committed'} end
