@@ -14,8 +14,7 @@ export function createMysql(url: DatabaseUrl, multipleStatements: boolean): { po
 
   function openSocket(): Socket {
     const socket = connect({
-      host,
-      port,
+      ...(url.options.socket ? { path: url.options.socket } : { host, port }),
       noDelay: true,
       keepAlive: true,
       keepAliveInitialDelay: KEEP_ALIVE_MS,
@@ -38,7 +37,7 @@ export function createMysql(url: DatabaseUrl, multipleStatements: boolean): { po
     allowPublicKeyRetrieval:
       url.options.allowPublicKeyRetrieval === 'true' || ['127.0.0.1', '::1', 'localhost'].includes(host),
     multipleStatements,
-    ssl: url.tls && { ...url.tls, rejectUnauthorized: true, verifyIdentity: true },
+    ssl: url.tls && { ...url.tls, rejectUnauthorized: true, verifyIdentity: url.options.ssl === 'true' },
     stream: openSocket,
     connectTimeout: HANDSHAKE_TIMEOUT_MS,
     trace: false,

@@ -1,5 +1,6 @@
 import type { EventEmitter } from 'node:events';
 import { isIP } from 'node:net';
+import { checkServerIdentity, type PeerCertificate } from 'node:tls';
 import { Cluster, Redis } from 'ioredis';
 import { REPLY_TIMEOUT_MS, type RedisClient } from '../db/redis.ts';
 import type { DatabaseUrl } from './settings.ts';
@@ -11,6 +12,9 @@ export function createRedis(url: DatabaseUrl): RedisClient {
   const { scheme, addresses, username, password, path, options } = url;
   const { host } = addresses[0];
   const tls = url.tls && { ...url.tls, servername: scheme === 'rediss' && !isIP(host) ? host : undefined };
+  // Some clusters announce their nodes by address, and give each a certificate for the cluster's name.
+  const checkNodeIdentity = (name: string, certificate: PeerCertificate): Error | undefined =>
+    checkServerIdentity(name, certificate) && checkServerIdentity(isIP(name) ? host : name, certificate);
   const retry = (): number => RECONNECT_MS * (0.5 + Math.random());
   const node = {
     username,
@@ -30,9 +34,8 @@ export function createRedis(url: DatabaseUrl): RedisClient {
   if (scheme.endsWith('+cluster')) {
     client = new Cluster(addresses, {
       lazyConnect: true,
-      redisOptions: node,
+      redisOptions: { ...node, tls: tls && { ...tls, checkServerIdentity: checkNodeIdentity } },
       clusterRetryStrategy: retry,
-      slotsRefreshInterval: 1000,
       maxRedirections: 4,
       // Certificates name hosts, not the addresses that they resolve to.
       dnsLookup: (hostname, callback) => callback(null, hostname),

@@ -108,7 +108,12 @@ const URL_FORMS = {
   MYSQL: {
     pattern: /^mysql: \/[^/]+$/,
     example: 'mysql://user:password@host:3306/database',
-    options: { ssl: /^(true|false)$/, allowPublicKeyRetrieval: /^(true|false)$/, persistence: /^provider$/ },
+    options: {
+      ssl: /^(true|false|verify-ca)$/,
+      socket: /^\//,
+      allowPublicKeyRetrieval: /^(true|false)$/,
+      persistence: /^provider$/,
+    },
   },
   REDIS: {
     pattern: /^rediss?(: \/?\d*|\+cluster: \/?|\+sentinel: \/[^/]+)$/,
@@ -142,7 +147,9 @@ function readDatabase(env: Env, database: keyof typeof URL_FORMS): DatabaseUrl |
     );
   }
   const ca = readSetting(env, caName, v.string());
-  if (url.scheme.startsWith('rediss') || url.options.ssl === 'true')
+  // Any public authority will sign for somebody, so without a name to check, only a private one proves anything.
+  if (url.options.ssl === 'verify-ca' && !ca) throw new SettingError(caName, 'is required by ssl=verify-ca');
+  if (url.scheme.startsWith('rediss') || (url.options.ssl ?? 'false') !== 'false')
     return { ...url, tls: { ca: ca && readPem(caName, ca) } };
   if (ca) throw new SettingError(caName, `is set, but ${urlName} does not ask for TLS`);
   return url;

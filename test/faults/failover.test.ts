@@ -159,6 +159,18 @@ test('Redis Cluster: several inventories, and a node is lost', async () => {
       assert.ok((await client.keys('stocklock:stock:*')).length > 0);
     await nodes[0].daemon.stop('SIGKILL');
   };
+  const connectionsSoFar = async () => {
+    const stats = await Promise.all(nodes.map(({ client }) => client.info('stats')));
+    return stats.reduce((sum, text) => sum + Number(text.match(/total_connections_received:(\d+)/)[1]), 0);
+  };
+  const service = await lab.service(onRedis(url));
+  const { order } = await shop([service], { mask: 1e6 });
+  await Promise.all([order([line('mask')]), service.health()]);
+  const [before, startedAtMs] = [await connectionsSoFar(), Date.now()];
+  await until(async () => (await order([line('mask')])) && Date.now() > startedAtMs + 3200);
+  assert.ok((await connectionsSoFar()) - before <= 2, 'a quiet cluster gets no new connection every second');
+  service.close();
+
   await saleAcross(onRedis(url), loseNode, ['a', 'b', 'c']);
 });
 
@@ -172,7 +184,8 @@ for (const ending of ['killed', 'left running read-only']) {
     t.after(() => Promise.allSettled([onPrimary.end(), onReplica.end()]));
     // An ordinary user, whom read_only applies to.
     await onPrimary.query(
-      "CREATE USER shop@'127.0.0.1' IDENTIFIED BY 'topology'; GRANT ALL ON stocklock.* TO shop@'127.0.0.1'",
+      "CREATE USER shop@'127.0.0.1' IDENTIFIED BY ?; GRANT ALL ON stocklock.* TO shop@'127.0.0.1'",
+      [new URL(primary.url).password],
     );
     const { link, url } = await linkTo(primary.url.replace('//stocklock', '//shop'));
 

@@ -1,37 +1,18 @@
 import assert from 'node:assert/strict';
-import { execFileSync } from 'node:child_process';
 import { readFileSync } from 'node:fs';
 import { test } from 'node:test';
+import { Redis } from 'ioredis';
 import { freePort } from '../../lib/local/servers.ts';
 import { openService } from '../../lib/service/service.ts';
 import { readSettings } from '../../lib/service/settings.ts';
 import { describe } from '../../lib/stock/errors.ts';
+import { certificate, tlsMysql, tlsRedis } from '../support/certificates.ts';
 import { codeOf, line, shop } from '../support/stock.ts';
-import { lab, mysql, times } from '../support/world.ts';
-
-function certificate(name, issuer) {
-  const [cert, key] = [lab.path('cert.pem'), lab.path('key.pem')];
-  const signing = issuer
-    ? `-CA ${issuer.cert} -CAkey ${issuer.key} -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE`
-    : '';
-  const args = `req -x509 -newkey rsa:2048 -nodes -days 2 -subj /CN=${name} -out ${cert} -keyout ${key} ${signing}`;
-  execFileSync('openssl', args.trim().split(' '), { stdio: 'ignore' });
-  return { cert, key };
-}
+import { lab, mysql, sql, times, until } from '../support/world.ts';
 
 const [ca, otherCa] = [certificate('ca'), certificate('other-ca')];
-const { cert, key } = certificate('server', ca);
-const tlsPort = await freePort();
-const secureMysql = await lab.mysql({ args: [`--ssl-cert=${cert}`, `--ssl-key=${key}`] });
-const secureRedis = await lab.redis({
-  args: `--tls-port ${tlsPort} --tls-cert-file ${cert} --tls-key-file ${key} --tls-auth-clients no`.split(
-    ' ',
-  ),
-});
-const urls = {
-  MYSQL: `${secureMysql.url}?ssl=true`,
-  REDIS: secureRedis.url.replace('redis:', 'rediss:').replace(/\d+$/, tlsPort),
-};
+const server = certificate('server', ca);
+const urls = { MYSQL: `${(await tlsMysql(server)).url}?ssl=true`, REDIS: (await tlsRedis(server)).url };
 const envFor = (name, url, authority) => ({
   [`STOCKLOCK_${name}_URL`]: url,
   [`STOCKLOCK_${name}_CA`]: authority,
@@ -75,5 +56,43 @@ test('MySQL does not fall back to plain text or to an unknown certificate', asyn
   assert.match(
     await failureOf(envFor('MYSQL', `${mysql.url}?ssl=true`, ca.cert)),
     /secure connection|certificate/,
+  );
+});
+
+async function assertSells(env) {
+  const { order, problems } = await shop([await lab.service(env)], { mask: 1 });
+  assert.deepEqual([codeOf(await order([line('mask')])), await problems(1)], ['ok', []]);
+}
+
+test("MySQL with a certificate that names no host, as Cloud SQL's does, is verified by its own authority", async () => {
+  const { url } = await tlsMysql(certificate('project:instance', ca, ''));
+  await assertSells(envFor('MYSQL', `${url}?ssl=verify-ca`, ca.cert));
+  assert.match(await failureOf(envFor('MYSQL', `${url}?ssl=verify-ca`, otherCa.cert)), /certificate/);
+  assert.throws(
+    () => readSettings(envFor('MYSQL', `${url}?ssl=verify-ca`)),
+    /STOCKLOCK_MYSQL_CA: is required/,
+  );
+});
+
+test('a cluster that announces addresses, as on Azure, is verified by the name in the URL', async () => {
+  const args = `--cluster-enabled yes --cluster-port ${await freePort()} --tls-cluster yes --tls-ca-cert-file ${ca.cert} --cluster-announce-ip 127.0.0.1`;
+  const { url, plainUrl } = await tlsRedis(certificate('cache', ca, 'DNS:localhost'), {
+    args: args.split(' '),
+  });
+  const admin = new Redis(plainUrl);
+  await admin.call('CLUSTER', 'ADDSLOTSRANGE', 0, 16_383);
+  await until(async () => (await admin.call('CLUSTER', 'INFO')).includes('cluster_state:ok'));
+  admin.disconnect();
+  const byAddress = url.replace('rediss', 'rediss+cluster');
+  await assertSells(envFor('REDIS', byAddress.replace('127.0.0.1', 'localhost'), ca.cert));
+  assert.notEqual(await failureOf(envFor('REDIS', byAddress, ca.cert)), 'connected');
+});
+
+test('MySQL is reached through a Unix socket', async () => {
+  await sql.query("CREATE USER by_socket@localhost IDENTIFIED BY 'secret'");
+  await sql.query('GRANT ALL ON stocklock.* TO by_socket@localhost');
+  const [[{ folder }]] = await sql.query('SELECT @@datadir AS folder');
+  await assertSells(
+    envFor('MYSQL', `mysql://by_socket:secret@localhost:1/stocklock?socket=${folder}mysql.sock`),
   );
 });
