@@ -2,6 +2,7 @@ service: stocklock
 
 plugins:
   # It bundles the functions, and gives each the routes that lib/http/routes.ts assigns to it.
+  # With no subnets given, it adds scripts/aws/own-databases.ts, which replaces `vpc`, the URLs and the keys below.
   - ./scripts/plugin.ts
   - serverless-offline
 
@@ -49,7 +50,8 @@ package:
   excludeDevDependencies: false
   patterns: ["!**"]
 
-# The concurrency limits are the connection budget; see docs/aws.md before raising them.
+# Each instance takes at most ten requests a second. `npm run deploy` scales these limits down to fit the account's
+# quota and the database's connections.
 functions:
   deduct-stock:
     handler: functions/deduct-stock.handler
@@ -61,7 +63,8 @@ functions:
 
   orders:
     handler: functions/orders.handler
-    reservedConcurrency: 50
+    # Every hold ends in a confirm or a cancel.
+    reservedConcurrency: 100
 
   items:
     handler: functions/items.handler
@@ -69,7 +72,7 @@ functions:
 
   reads:
     handler: functions/reads.handler
-    reservedConcurrency: 30
+    reservedConcurrency: 200
 
   status:
     handler: functions/status.handler
@@ -94,7 +97,12 @@ functions:
   migrate:
     handler: functions/migrate.handler
     reservedConcurrency: 1
-    timeout: 300
+    timeout: 900
+
+  cli:
+    handler: functions/cli.handler
+    reservedConcurrency: 1
+    timeout: 900
 
 resources:
   Resources:

@@ -7,6 +7,7 @@ import {
   observe,
   parseCall,
   prepare,
+  refuseCutSku,
   respond,
   routesOf,
 } from '../lib/http/chain.ts';
@@ -21,6 +22,7 @@ export const handler = onLambda(({ stock, keys, ...api }) =>
       matchRoute(routesOf('items')),
       authorize(keys),
       parseCall(),
+      refuseCutSku(stock, api),
       prepare(stock),
     ])
     .handler(locked(stock.lockOptions, stock.settleGroup)),

@@ -48,5 +48,8 @@ export async function bundleFunctions(folder: string): Promise<void> {
       entryNames: 'index',
       outdir: join(folder, basename(file, '.ts')),
     });
-  await Promise.all((await readdir(join(ROOT, 'functions'))).map(bundle));
+  await Promise.all([
+    ...(await readdir(join(ROOT, 'functions'))).map(bundle),
+    build({ ...BUNDLE_OPTIONS, entryPoints: [join(ROOT, 'lib/cli/in-vpc.ts')], outdir: join(folder, 'cli') }),
+  ]);
 }

@@ -2,26 +2,35 @@ import { mkdtempSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join, relative } from 'node:path';
 import { HTTP_FUNCTIONS, routesOf } from '../lib/http/routes.ts';
+import { type Plan, readPlan, settingsFor } from './aws/plan.ts';
 import { BUNDLES, bundleFunctions, ROOT } from './bundle.ts';
 import { guardOfflinePorts } from './offline-guard.ts';
+import { DEFAULT_STAGE } from './stage.ts';
 
 interface Serverless {
   service: {
     custom: { 'serverless-offline': { httpPort?: number } };
     provider: { environment?: object };
-    functions: Record<string, { handler: string; package?: { patterns: string[] } }>;
+    functions: Record<
+      string,
+      { handler: string; reservedConcurrency?: number; package?: { patterns: string[] } }
+    >;
   };
+  classes: { Error: ErrorConstructor };
   extendConfiguration(path: string[], value: unknown): void;
 }
 
-/** Gives each function its routes and its bundle, so that `serverless` needs no step before it. */
+/** Gives each function its routes and its bundle, and the stack its databases, so that `serverless` needs no step before it. */
 export default class StocklockPlugin {
   readonly hooks: Record<string, () => unknown>;
   readonly #service: Serverless['service'];
   #stopDatabases?: () => Promise<void>;
 
-  constructor(serverless: Serverless, options: { httpPort?: string }) {
+  constructor(serverless: Serverless, options: { httpPort?: string; stage?: string }) {
     this.#service = serverless.service;
+    const plan = readPlan(process.env);
+    for (const [path, value] of settingsFor(plan, options.stage ?? DEFAULT_STAGE))
+      serverless.extendConfiguration(path, value);
     for (const name of HTTP_FUNCTIONS) {
       const routes = [...routesOf(name).map(({ routeKey }) => routeKey), ...(name === 'status' ? ['*'] : [])];
       serverless.extendConfiguration(
@@ -30,12 +39,25 @@ export default class StocklockPlugin {
       );
     }
     this.hooks = {
+      'before:package:initialize': () => this.#reserve(plan),
+      'before:deploy:deploy': () => {
+        if (plan.choices.own && !plan.fit)
+          throw new serverless.classes.Error(
+            'Use `npm run deploy`, which checks the account before it creates databases',
+          );
+      },
       'before:package:createDeploymentArtifacts': () => this.#bundle(BUNDLES),
       'before:deploy:function:packageFunction': () => this.#bundle(BUNDLES),
       'before:offline:start': () => this.#prepareOffline(options.httpPort),
       'before:offline:start:init': () => this.#prepareOffline(options.httpPort),
       'before:offline:start:end': () => this.#stopDatabases?.(),
     };
+  }
+
+  #reserve({ fit }: Plan): void {
+    if (!fit) return;
+    for (const [name, definition] of Object.entries(this.#service.functions))
+      definition.reservedConcurrency = fit.reserved?.[name];
   }
 
   async #bundle(folder: string): Promise<void> {

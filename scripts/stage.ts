@@ -1,4 +1,5 @@
 import { InvokeCommand, LambdaClient } from '@aws-sdk/client-lambda';
+import * as v from 'valibot';
 import { LOOPBACK } from '../lib/cli/ports.ts';
 import type { HttpEvent, HttpResponse } from '../lib/http/api.ts';
 import { health } from '../lib/http/status.ts';
@@ -6,6 +7,12 @@ import { NO_AWS } from './offline.ts';
 
 export const DEFAULT_STAGE = 'dev';
 export const DEFAULT_REGION = process.env.AWS_REGION ?? 'us-east-1';
+
+/** It goes into the database's name, which RDS allows no more than this. */
+export const stageName = v.pipe(
+  v.string(),
+  v.regex(/^[a-z\d]+(-[a-z\d]+)*$/i, 'must be letters and digits, with single hyphens between them'),
+);
 
 /** The functions of one stage, on AWS or under serverless-offline. */
 export class Stage {

@@ -32,5 +32,5 @@ async function apiFrom(env: NodeJS.ProcessEnv): Promise<Api> {
   const settings = readSettings(env);
   const keys = readKeys(env, { isLocal });
   const measure = isLocal ? () => undefined : cloudWatchMetrics(env.STOCKLOCK_STACK ?? 'stocklock');
-  return { ...(await openService(settings)), keys, measure };
+  return { ...(await openService(settings)), keys, measure, mayCutPaths: !isLocal };
 }

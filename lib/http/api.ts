@@ -11,6 +11,8 @@ export type Keys = { role: Role; digest: Buffer }[] | 'loopback-only';
 /** The service, with what its host adds for HTTP. */
 export interface Api extends Service {
   keys: Keys;
+  /** API Gateway decodes a path, and then drops whatever follows a question mark in it. */
+  mayCutPaths?: boolean;
   /** Counts a finished request. What it returns joins the request's log line. */
   measure(record: RequestRecord): object | undefined;
 }
@@ -56,6 +58,8 @@ export type RequestState = {
   route: NamedRoute;
   role?: Role;
   call?: ApiCall;
+  /** The SKU or the id, if the path ends in it. */
+  endOfPath?: string;
   outcome: string;
   error?: string;
 };

@@ -1,5 +1,6 @@
 import type { Query } from '../stock/command.ts';
 import type { Engine } from '../stock/engine.ts';
+import { invalid } from '../stock/errors.ts';
 import type { NamedRoute } from '../stock/interface.ts';
 import type { Outcome } from '../stock/stores/store.ts';
 import type { Api, ApiCall, Middleware } from './api.ts';
@@ -20,6 +21,20 @@ export const ANSWER_IN_TIME = { timeoutEarlyInMillis: 100 };
 export const prepare = (stock: Engine): Middleware => ({
   name: 'prepare',
   before: ({ internal }) => stock.prepare(internal.call as ApiCall),
+});
+
+/** `/items/cap%3Fblue` arrives as `/items/cap`, so while both items exist that path could mean either. */
+export const refuseCutSku = (stock: Engine, { mayCutPaths }: Pick<Api, 'mayCutPaths'>): Middleware => ({
+  name: 'refuseCutSku',
+  async before({ internal: { call, endOfPath } }) {
+    if (!mayCutPaths || !call || !endOfPath) return;
+    const [longer] = await stock.reader(call.inventory).itemsAfter('', 1, `${endOfPath}?`);
+    if (longer)
+      throw invalid(
+        'sku',
+        `could also mean ${JSON.stringify(longer.sku)}, because the gateway cuts a path at "?". Name it as /items/-?sku=`,
+      );
+  },
 });
 
 /** The handler of a route that only reads, and so takes no lock. */

@@ -87,11 +87,12 @@ function requestFor(
   { route, named = '', fields }: MethodCall,
   idempotencyKey: string,
 ): [URL, RequestInit] {
-  const isPlain = /^\w[\w-]*$/.test(named);
+  const subject = subjectOf(route);
+  // A write to an item always uses the query, where no gateway can have cut its SKU short.
+  const isPlain = /^\w[\w-]*$/.test(named) && (isRead(route) || subject !== 'sku');
   const target = new URL(
     url.replace(/\/+$/, '') + pathOf(route).replace(/{\w+}/, isPlain ? named : IN_QUERY),
   );
-  const subject = subjectOf(route);
   const query = { inventory, ...(subject && !isPlain && { [subject]: named }), ...(isRead(route) && fields) };
   // Not URLSearchParams, whose "+" for a space not every gateway reads.
   target.search = Object.entries(query)

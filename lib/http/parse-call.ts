@@ -21,7 +21,9 @@ export const parseCall = (): Middleware<HttpEvent & ApiCall> => ({
     const { route, role } = internal;
     assertReadable(event.rawQueryString ?? '');
     const { inventory, ...query } = event.queryStringParameters ?? {};
+    const isInQuery = (subjectOf(route) ?? '') in query;
     const named = takeSubject(route, event, query);
+    if (!isInQuery && route.routeKey.endsWith('}')) internal.endOfPath = named as string;
     const body = jsonOf(event);
     if (isRead(route)) parse(NOTHING, body, 'body');
     else parse(NOTHING, query, 'query');

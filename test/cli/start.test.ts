@@ -1,23 +1,17 @@
 import assert from 'node:assert/strict';
 import { once } from 'node:events';
-import { cpSync, existsSync, mkdirSync, readFileSync, symlinkSync } from 'node:fs';
+import { existsSync, readFileSync } from 'node:fs';
 import { createServer } from 'node:net';
 import { join } from 'node:path';
 import { test } from 'node:test';
 import { createClient } from '../../lib/http/client.ts';
 import { freePort } from '../../lib/local/servers.ts';
-import { ROOT } from '../../scripts/bundle.ts';
 import { NO_AWS } from '../../scripts/offline.ts';
+import { copyOfCheckout } from '../support/checkout.ts';
 import { CLI, exec, launch, node } from '../support/commands.ts';
-import { lab, until } from '../support/world.ts';
+import { until } from '../support/world.ts';
 
-// A copy, so that neither the checkout's development data nor its bundles are touched.
-const cwd = lab.path('checkout');
-for (const part of ['functions', 'lib', 'scripts', 'package.json', 'serverless.yml'])
-  cpSync(join(ROOT, part), join(cwd, part), { recursive: true });
-symlinkSync(join(ROOT, 'node_modules'), join(cwd, 'node_modules'));
-// Its presence chooses private servers also where Docker runs.
-mkdirSync(join(cwd, '.stocklock/mysql'), { recursive: true });
+const cwd = copyOfCheckout();
 const env = { PORT: String(await freePort()), LAMBDA_PORT: String(await freePort()) };
 
 const isRefused = (port) =>
