@@ -70,15 +70,28 @@ const typeCast: TypeCast = (field) => {
   return text !== null && NUMBER_TYPES.has(field.type) ? Number(text) : text;
 };
 
+/** The server parses it once for each connection. Its values go as bytes, like a `literal`. */
+export interface Prepared {
+  sql: string;
+  values: Buffer[];
+}
+
 /** Rows come as arrays of text and numbers, whatever the pool's owner chose for their own queries. */
 export function query<Result>(
   connection: Connection,
-  sql: string,
+  statement: string | Prepared,
   limitMs = REPLY_TIMEOUT_MS,
 ): Promise<Result> {
-  const options = { sql, typeCast, rowsAsArray: true, nestTables: false, namedPlaceholders: false };
+  const isText = typeof statement === 'string';
+  const options = {
+    ...(isText ? { sql: statement } : statement),
+    typeCast,
+    rowsAsArray: true,
+    nestTables: false,
+    namedPlaceholders: false,
+  };
   const reply = new Promise<Result>((resolve, reject) => {
-    connection.query(options, (error, result) => {
+    connection[isText ? 'query' : 'execute'](options, (error, result) => {
       // The statement would carry users' data into logs.
       if (error) reject(Object.assign(error, { sql: undefined }));
       else resolve(result as Result);

@@ -59,7 +59,7 @@ async function timeAmong(stock: Engine, from: number, to: number): Promise<void>
   console.log(`  among ${to} orders: ${findMs} ms to find a customer's, ${orderMs} ms for a lone order`);
 }
 
-async function onEachStore(
+export async function onEachStore(
   title: string,
   work: (lab: Lab, env: Env, service: Service) => Promise<void>,
 ): Promise<void> {

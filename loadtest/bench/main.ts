@@ -7,6 +7,7 @@ import { LOCKS, MUTEXES } from '../contenders/locks.ts';
 import { bulkItems, bulkOrders } from './bulk.ts';
 import { chart, type Series } from './chart.ts';
 import { coldStart } from './cold-start.ts';
+import { timeFeatures } from './features.ts';
 import { type Conditions, INTERFACES, type Measurement, measure, NOTHING } from './measure.ts';
 import { soak } from './soak.ts';
 import { LOCK_WORKLOADS, WORKLOADS, type WorkloadName } from './workloads.ts';
@@ -139,6 +140,11 @@ program
   .description('time a search, dump, restore, prune and deletion among many orders')
   .argument('<orders>', 'how many', flag(numberSetting(1000, 2_000_000)))
   .action(bulkOrders);
+
+program
+  .command('features')
+  .description('time a lone call of each feature, small and large, through each interface')
+  .action(timeFeatures);
 
 program
   .command('soak')

@@ -38,13 +38,16 @@ export function mysqlStore(pool: Mysql2Pool, providerPersists = false): StockSto
   const column = async (statement: string): Promise<string[]> => (await select<[string]>(statement)).flat();
   const change: Change = async (statement) => Reflect.get(await select(statement), 'affectedRows');
 
-  const loadOn =
-    (mustBeSafe: boolean, inventory: string, wanted: Wanted) =>
+  const readOn =
+    (inventory: string, wanted: Wanted) =>
     async (connection: Connection): Promise<Snapshot> =>
-      sql.toSnapshot(wanted, await query(connection, sql.load(inventory, wanted)), mustBeSafe);
+      sql.toSnapshot(wanted, await query(connection, sql.read(inventory, wanted)), false);
 
   const writer: Writer = {
-    load: (inventory, wanted) => repeatable('forWriter', loadOn(!providerPersists, inventory, wanted)),
+    load: (inventory, wanted) =>
+      repeatable('forWriter', async (connection) =>
+        sql.toSnapshot(wanted, await query(connection, sql.load(inventory, wanted)), !providerPersists),
+      ),
     commit: (inventory, commit) =>
       connections.forWriter((connection) =>
         sendCommit(connection, commitSql(inventory, commit, commit.isGuess ? 'guess' : 'commit')),
@@ -71,13 +74,13 @@ export function mysqlStore(pool: Mysql2Pool, providerPersists = false): StockSto
       if (typeof verdict !== 'string')
         throw unavailable('locked', 'Another session has locked the MySQL tables');
     },
-    read: (inventory, wanted) => repeatable('forReader', loadOn(false, inventory, wanted)),
+    read: (inventory, wanted) => repeatable('forReader', readOn(inventory, wanted)),
     atOneMoment: (_, work) =>
       connections.forReader(async (connection) => {
         const inSnapshot: Select = (statement) => query(connection, statement);
         await inSnapshot('SET TRANSACTION ISOLATION LEVEL REPEATABLE READ');
         await inSnapshot('START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY');
-        await work({ ...readsThrough(inSnapshot), read: (...what) => loadOn(false, ...what)(connection) });
+        await work({ ...readsThrough(inSnapshot), read: (...what) => readOn(...what)(connection) });
         await inSnapshot('COMMIT');
         return true;
       }),

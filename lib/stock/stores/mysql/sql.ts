@@ -1,4 +1,4 @@
-import { literal, NOW_MS } from '../../../db/mysql.ts';
+import { literal, NOW_MS, type Prepared } from '../../../db/mysql.ts';
 import { unavailable } from '../../errors.ts';
 import { ALL, type HoldKey, type OrderKey, type Scope, scopeOf } from '../../records.ts';
 import { unsafe } from '../conditions.ts';
@@ -18,7 +18,8 @@ import {
 export type LoadedRow = [kind: 'server' | keyof Wanted, key: string, value: string];
 
 const bytes = (expression: string): string => `CAST(${expression} AS BINARY)`;
-const oneOf = (values: Set<string>): string => `IN (${Array.from(values, literal).join(',')})`;
+const oneOf = (values: Set<string>, write = literal): string =>
+  `IN (${Array.from(values, (value) => write(value)).join(',')})`;
 
 function rowAsJson({ columns }: RowFormat<unknown>): string {
   const cells = columns.map(({ name, isText }) =>
@@ -42,12 +43,11 @@ const SERVER_STATE = `CASE
   ELSE 'ok' END`;
 
 /** A single statement reads a single snapshot, with no transaction to leave open. */
-export function load(inventory: string, wanted: Wanted): string {
-  const inInventory = `inventory = ${literal(inventory)}`;
+export function load(inventory: string, wanted: Wanted, write = literal): string {
   const byKey = (kind: keyof Wanted, key: string, value: string): string | false =>
     wanted[kind].size > 0 &&
     `SELECT '${kind}', ${key}, ${value} FROM stocklock_${kind} FORCE INDEX (PRIMARY)
-     WHERE ${inInventory} AND ${key} ${oneOf(wanted[kind])}`;
+     WHERE inventory = ${write(inventory)} AND ${key} ${oneOf(wanted[kind], write)}`;
 
   return [
     `SELECT 'server', ${bytes(SERVER_STATE)}, ${bytes(NOW_MS)}`,
@@ -57,10 +57,21 @@ export function load(inventory: string, wanted: Wanted): string {
     byKey('receipts', 'receipt_key', bytes('document')),
     wanted.expiredHolds.size > 0 &&
       `(SELECT 'expiredHolds', scope, order_id FROM stocklock_holds
-        WHERE scope ${oneOf(wanted.expiredHolds)} AND ${inInventory} AND expires_at_ms <= ${NOW_MS} LIMIT ${EXPIRY_PAGE})`,
+        WHERE scope ${oneOf(wanted.expiredHolds, write)} AND inventory = ${write(inventory)} AND expires_at_ms <= ${NOW_MS} LIMIT ${EXPIRY_PAGE})`,
   ]
     .filter(Boolean)
     .join(' UNION ALL ');
+}
+
+/** Parsing is most of what a read of one record costs. Larger ones have too many shapes to prepare. */
+export function read(inventory: string, wanted: Wanted): string | Prepared {
+  if (Object.values(wanted).some(({ size }) => size > 1)) return load(inventory, wanted);
+  const values: Buffer[] = [];
+  const sql = load(inventory, wanted, (value = '') => {
+    values.push(Buffer.from(value));
+    return '?';
+  });
+  return { sql, values };
 }
 
 export function toSnapshot(wanted: Wanted, rows: LoadedRow[], mustBeSafe: boolean): Snapshot {
