@@ -1,9 +1,12 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
-import { node } from './support/commands.ts';
+import { exec, node } from './support/commands.ts';
+import { blockOf } from './support/manual.ts';
 
-async function loadtest(args) {
-  const { code, stdout } = await node('loadtest/sale.ts', args.split(' '));
+const [safeLine, naiveLine] = blockOf('README.md', 'process-lock').trim().split('\n');
+
+async function loadtest(commandLine) {
+  const { code, stdout } = await exec('sh', ['-c', commandLine]);
   return {
     code,
     ...Object.fromEntries(
@@ -12,9 +15,12 @@ async function loadtest(args) {
   };
 }
 
-for (const strategy of ['redis-lock', 'mysql-lock']) {
+for (const [strategy, line] of Object.entries({
+  'redis-lock': safeLine,
+  'mysql-lock': 'npm run loadtest -- --strategy mysql-lock',
+})) {
   test(`2,000 buyers on two instances get exactly 200, in far fewer commits (${strategy})`, async () => {
-    const { commits, ...totals } = await loadtest(`--strategy ${strategy}`);
+    const { commits, ...totals } = await loadtest(line);
     assert.deepEqual(totals, { code: 0, sold: 200, refused: 1800, oversold: 0 });
     assert.ok(commits < 1000, `${commits} commits`);
   });
@@ -22,7 +28,7 @@ for (const strategy of ['redis-lock', 'mysql-lock']) {
 
 for (const strategy of ['no-lock', 'process-lock']) {
   test(`the same race oversells with ${strategy}`, async () => {
-    const { code, oversold } = await loadtest(`--strategy ${strategy}`);
+    const { code, oversold } = await loadtest(naiveLine.replace('process-lock', strategy));
     assert.deepEqual([code, oversold > 0], [1, true]);
   });
 }

@@ -19,6 +19,8 @@ export interface Schema {
   procedures: Procedure[];
   /** Tables that a backup may leave out. When one is missing, the migrations run again. */
   disposableTables: string[];
+  /** Throws if it cannot work on a server with this `VERSION()`. */
+  assertServer?(version: string): void;
 }
 
 export type Run = <Result>(sql: string) => Promise<Result>;
@@ -80,6 +82,8 @@ export async function migrate(pool: Mysql2Pool, schema: Schema): Promise<number>
   try {
     // A procedure keeps the SQL mode that it was created under.
     await run("SET autocommit = 1, sql_mode = 'STRICT_ALL_TABLES'");
+    const [[serverVersion]] = await run<[[string]]>('SELECT CAST(VERSION() AS BINARY)');
+    schema.assertServer?.(serverVersion);
     const [[isMigrator]] = await run<[[number]]>(`SELECT ${ONE_MIGRATOR}`);
     if (isMigrator !== 1) throw new Error('Another process is still migrating this database');
     await run(CREATE_HISTORY);

@@ -2,16 +2,18 @@ import assert from 'node:assert/strict';
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, test } from 'node:test';
+import { createConnection } from 'mysql2/promise';
 import { createClient } from '../../lib/http/client.ts';
 import { KEYS } from '../../loadtest/client.ts';
 import { fitConcurrency, totalOf } from '../../scripts/aws/concurrency.ts';
 import { SERVERLESS } from '../../scripts/offline.ts';
 import { Account } from '../support/aws.ts';
+import { certificate, tlsMysql } from '../support/certificates.ts';
 import { copyOfCheckout } from '../support/checkout.ts';
 import { node } from '../support/commands.ts';
 import { runBlock } from '../support/manual.ts';
 import { line } from '../support/stock.ts';
-import { emptyDatabase, lab, sql } from '../support/world.ts';
+import { lab } from '../support/world.ts';
 
 const cwd = copyOfCheckout();
 const GIVEN = { STOCKLOCK_SUBNET_IDS: 'subnet-1', STOCKLOCK_SECURITY_GROUP_IDS: 'sg-1' };
@@ -51,7 +53,7 @@ describe('a new account, with a quota of 10', async () => {
   });
 
   test('one command shows the plan, deploys with no reservations, migrates, and prints the addresses', async () => {
-    const output = await runBlock('docs/aws.md', 'npm run deploy -- --stage prod --region eu-west-1\n', {
+    const output = await runBlock('docs/aws.md', 'npm run deploy', {
       cwd,
       env: aws,
       input: 'yes\n',
@@ -105,9 +107,12 @@ describe('a new account, with a quota of 10', async () => {
 
 test('your own databases need no yes, get the reservations that fit, and fail a deploy when they are unhealthy', async () => {
   const { account, aws, deploy, assertRefused } = await accountWith(400);
-  const [url, lockServer] = [await emptyDatabase(), await lab.redis()];
+  const [database, lockServer] = [
+    await tlsMysql(certificate('server', account.authority)),
+    await lab.redis(),
+  ];
   account.secrets['stocklock/prod'] = {
-    mysqlUrl: url,
+    mysqlUrl: `${database.url}?ssl=true`,
     redisUrl: lockServer.url,
     adminKey: KEYS.STOCKLOCK_ADMIN_KEY,
     checkoutKey: KEYS.STOCKLOCK_CHECKOUT_KEY,
@@ -118,9 +123,12 @@ test('your own databases need no yes, get the reservations that fit, and fail a 
   assert.ok(totalOf(first) > 290);
   await assertRefused(/STOCKLOCK_SUBNET_IDS: is required/, '--yes');
 
-  await sql.query(`DROP PROCEDURE ${url.split('/').at(-1)}.stocklock_commit_v2`);
+  const admin = await createConnection(database.url);
+  await admin.query('DROP PROCEDURE stocklock_commit_v2').finally(() => admin.end());
   await lockServer.daemon.stop();
-  const { code, stderr } = await deploy('', { env: GIVEN });
+  const { code, stderr } = await deploy('', {
+    env: { ...GIVEN, STOCKLOCK_MYSQL_CA: '/var/runtime/ca-cert.pem' },
+  });
   assert.match(stderr, /not healthy.*"mysql":"ok"/);
   assert.deepEqual([code, account.reserved], [1, first]);
 });

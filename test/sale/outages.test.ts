@@ -4,7 +4,9 @@ import { connect, createServer } from 'node:net';
 import { describe, test } from 'node:test';
 import { createConnection } from 'mysql2/promise';
 import { startMysql } from '../../lib/local/servers.ts';
+import { stockSchema } from '../../lib/stock/stores/mysql/schema.ts';
 import { cli, host, lines, verdict } from '../support/http.ts';
+import { blockOf } from '../support/manual.ts';
 import {
   countBy,
   emptyDatabase,
@@ -181,27 +183,45 @@ test('a buyer is not told 404 while a frozen holder could still place the order'
   assert.equal(told, '504 outcome-unknown');
 });
 
-test('the documented rights are enough to migrate, and fewer to sell and be healthy', async () => {
+test('the documented MySQL rights are enough to migrate, and their first line to sell and be healthy', async () => {
   const url = await emptyDatabase();
-  const database = url.split('/').at(-1);
-  const urlWith = async (user, rights) => {
+  const grants = blockOf('docs/settings.md', 'GRANT', 'sql').trim().split('\n');
+  const envWith = async (user, statements) => {
     await sql.query(`CREATE USER ${user}@'127.0.0.1' IDENTIFIED BY 'secret'`);
-    await sql.query(
-      `GRANT SELECT, INSERT, UPDATE, DELETE, EXECUTE ${rights} ON ${database}.* TO ${user}@'127.0.0.1'`,
-    );
+    for (const grant of statements)
+      await sql.query(
+        grant.replace('shop_user', `${user}@'127.0.0.1'`).replace('shop', url.split('/').at(-1)),
+      );
     return {
       STOCKLOCK_MYSQL_URL: url.replace(/\/\/.*@/, `//${user}:secret@`),
       STOCKLOCK_STORE: 'mysql',
       STOCKLOCK_STRATEGY: 'mysql-lock',
     };
   };
-  const migrated = await cli(
-    'migrate',
-    await urlWith('migrator', ', CREATE, ALTER, CREATE ROUTINE, ALTER ROUTINE'),
-  );
-  assert.equal(migrated.stderr, '');
-  const instance = await host(await urlWith('seller', ''), { migrate: false });
+  assert.equal((await cli('migrate', await envWith('migrator', grants))).stderr, '');
+  const instance = await host(await envWith('seller', grants.slice(0, 1)), { migrate: false });
   await assertBack(instance, await instance.shop({ a: 5 }));
+});
+
+test('the documented Redis rights are enough to sell, be healthy and reap', async () => {
+  const [command, ...rights] = blockOf('docs/settings.md', 'ACL', 'redis').trim().split(' ');
+  await redisClient.call(command, ...rights);
+  await redisClient.acl('LOG', 'RESET');
+  const env = {
+    STOCKLOCK_STORE: 'redis',
+    STOCKLOCK_REDIS_URL: redis.url.replace(/\/\/.*@/, '//shop_user:password@'),
+  };
+  const instance = await host(env);
+  await assertBack(instance, await instance.shop({ a: 5 }));
+  assert.equal((await cli('reap', env)).code, 0);
+  assert.deepEqual(await redisClient.acl('LOG'), []);
+});
+
+test('a server that is too old, or is not MySQL, is refused by name', () => {
+  for (const version of ['5.7.44-log', '8.0.9', '10.5.27-MariaDB', '8.0.11-TiDB-v8.5.0', '8.0.40-Vitess'])
+    assert.throws(() => stockSchema.assertServer(version), new RegExp(`this server is ${version}`));
+  for (const version of ['8.0.23', '8.4.3-google', '10.11.6-MariaDB-log', '11.4.2-MariaDB'])
+    assert.doesNotThrow(() => stockSchema.assertServer(version));
 });
 
 test('a MySQL with no room left is named', async (t) => {

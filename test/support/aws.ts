@@ -34,7 +34,7 @@ export class Account {
   #changeSet;
   #lambda;
   #servers = {};
-  #authority = certificate('amazon');
+  authority = certificate('amazon');
 
   constructor(quota) {
     this.quota = quota;
@@ -169,7 +169,7 @@ export class Account {
       this.secrets[Name] ??= randomBytes(GenerateSecretString.PasswordLength / 2).toString('hex');
     const { Mysql, MysqlSettings, Redis } = this.template.Resources;
     if (!Mysql) return;
-    const server = certificate('server', this.#authority);
+    const server = certificate('server', this.authority);
     // A local server's start-up check does not speak TLS.
     const { require_secure_transport: _, ...settings } = MysqlSettings.Properties.Parameters;
     this.#servers.Mysql ??= await tlsMysql(server, {
@@ -188,9 +188,9 @@ export class Account {
       this.template,
       'Lambda::Function',
     )) {
-      const env = { NODE_EXTRA_CA_CERTS: this.#authority.cert };
+      const env = { NODE_EXTRA_CA_CERTS: this.authority.cert };
       for (const [name, value] of Object.entries(Environment.Variables))
-        env[name] = this.#resolve(value).replace('/var/runtime/ca-cert.pem', this.#authority.cert);
+        env[name] = this.#resolve(value).replace('/var/runtime/ca-cert.pem', this.authority.cert);
       const { entry } = await unzip(this.#files.get(Code.S3Key), Handler);
       functions[FunctionName] = { entry, env, timeoutMs: Timeout * 1000 };
     }
