@@ -16,6 +16,9 @@ import { ROOT } from '../scripts/bundle.ts';
 import { offlineProgram, probeHost } from '../scripts/offline.ts';
 import { KEYS } from './client.ts';
 
+/** It halves the time that each process takes to start. */
+const { NODE_COMPILE_CACHE } = process.env;
+
 export interface Instance {
   port: number;
   daemon: Daemon;
@@ -80,7 +83,7 @@ export class Lab {
       args: contender
         ? [join(import.meta.dirname, 'contenders/host.ts'), contender]
         : [cli, 'serve', '--host', LOOPBACK],
-      env: { ...KEYS, ...env, PORT: String(port) },
+      env: { NODE_COMPILE_CACHE, ...KEYS, ...env, PORT: String(port) },
       probe: () => probeHost(port),
     });
   }
@@ -89,7 +92,7 @@ export class Lab {
   async offline(env: Env, cwd?: string): Promise<Instance & { lambdaPort: number }> {
     const [port, lambdaPort] = [await freePort(), await freePort()];
     const program = offlineProgram(
-      { PATH: process.env.PATH, HOME: this.folder, TMPDIR: this.folder, ...KEYS, ...env },
+      { NODE_COMPILE_CACHE, PATH: process.env.PATH, HOME: this.folder, TMPDIR: this.folder, ...KEYS, ...env },
       port,
       lambdaPort,
     );
