@@ -8,7 +8,7 @@ export const CLI = join(ROOT, 'lib/cli/main.ts');
 /** This process's environment, without the settings of whoever runs the tests. */
 export const cleanEnv = Object.fromEntries(
   Object.entries(process.env).filter(
-    ([name]) => !/^(STOCKLOCK_|AWS_|NODE_TEST|PORT$|LAMBDA_PORT$)/.test(name),
+    ([name]) => !/^(STOCKLOCK_|AWS_|NODE_TEST|INIT_CWD$|PORT$|LAMBDA_PORT$)/.test(name),
   ),
 );
 
