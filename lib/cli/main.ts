@@ -1,4 +1,5 @@
 #!/usr/bin/env node
+import './small-heap.ts';
 import { createRequire } from 'node:module';
 import { Command } from 'commander';
 import { readKeys } from '../http/auth.ts';

@@ -36,7 +36,7 @@ export async function serve(
   { keys, port, host, stopRequested, onListening, build = buildHandlers }: ServeOptions,
 ): Promise<void> {
   // V8 sizes its heap by the machine, and on a large one would double this process's memory for little speed.
-  setFlagsFromString('--semi-space-growth-factor=1 --heap-growing-percent=50');
+  setFlagsFromString('--heap-growing-percent=50');
   const { measure, scrapeEndpoint } = prometheusMetrics();
   const api: Api = { ...service, keys, measure };
   const handlers = build(api);

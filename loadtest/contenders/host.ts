@@ -1,3 +1,4 @@
+import '../../lib/cli/small-heap.ts';
 import { LOOPBACK, readPort } from '../../lib/cli/ports.ts';
 import { serve } from '../../lib/cli/serve.ts';
 import { readKeys } from '../../lib/http/auth.ts';
