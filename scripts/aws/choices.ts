@@ -75,6 +75,11 @@ function chooseForOwn(env: Env, flags: Flags, before?: Choices): Choices {
       'STOCKLOCK_STORE',
       "must be mysql, because the stack's ElastiCache keeps nothing on disk",
     );
+  if (flags.snapshot && flags.snapshot === before?.own?.snapshot)
+    throw new SettingError(
+      '--snapshot',
+      'has been restored already. Leave it out to keep the database, or restore a copy of it under another name',
+    );
   const own = ownDatabases(env, flags, before?.own);
   return { own, maxConnections: SIZES[own.size].maxConnections };
 }

@@ -97,6 +97,7 @@ describe('a new account, with a quota of 10', async () => {
     const { reserved } = account;
     assert.ok(totalOf(reserved) > 90 && totalOf(reserved) * 3 <= 300 && reserved.orders === reserved.holds);
 
+    await assertRefused(/restored already/, '--snapshot before-the-drop --yes');
     account.denies = /CreateChangeSet/;
     const { stdout } = await deploy('');
     assert.doesNotMatch(stdout, /Type yes/);
