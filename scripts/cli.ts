@@ -3,6 +3,8 @@ import { resolve } from 'node:path';
 import { gunzipSync, gzipSync } from 'node:zlib';
 import { Command } from 'commander';
 import { type CliReply, type CliRequest, MAX_PACKED_LENGTH } from '../functions/cli.ts';
+import { withDatabaseCommands } from '../lib/cli/database-commands.ts';
+import { ONLY_THE_OWNER, writeWhole } from '../lib/cli/output.ts';
 import { flag, runProgram } from '../lib/cli/terminal.ts';
 import { SettingError } from '../lib/service/settings.ts';
 import { DEFAULT_REGION, Stage, stageName } from './stage.ts';
@@ -10,14 +12,41 @@ import { DEFAULT_REGION, Stage, stageName } from './stage.ts';
 /** npm runs a script in the project's folder, wherever it was called. */
 const asTyped = (path: string): string => resolve(process.env.INIT_CWD ?? '', path);
 
-function fileIn([command = '', ...rest]: string[]): CliRequest['file'] {
-  if (!['import', 'restore'].includes(command) || rest.includes('--help')) return undefined;
-  const name = rest.find((each) => statSync(asTyped(each), { throwIfNoEntry: false })?.isFile());
-  if (!name) throw new SettingError(command, 'needs the name of a file on this computer');
-  const packed = gzipSync(readFileSync(asTyped(name))).toString('base64');
-  if (packed.length > MAX_PACKED_LENGTH)
+/** Where among the arguments a command names its file, as the command's own parser sees it. */
+function positionOfFile(args: string[]): number {
+  const command = withDatabaseCommands(new Command()).commands.find((each) => each.name() === args[0]);
+  if (command?.registeredArguments[0]?.name() !== 'file') return -1;
+  const [name] = command.parseOptions(args.slice(1)).operands;
+  return args.findIndex(
+    (each, index) =>
+      index > 0 && each === name && command.parseOptions(args.slice(1, index + 1)).operands.length > 0,
+  );
+}
+
+function packed(name: string): string {
+  if (!statSync(asTyped(name), { throwIfNoEntry: false })?.isFile())
+    throw new SettingError(name, 'is not a file on this computer');
+  const text = gzipSync(readFileSync(asTyped(name))).toString('base64');
+  if (text.length > MAX_PACKED_LENGTH)
     throw new SettingError(name, 'is more than Lambda can take, which is 4.5 MB gzipped');
-  return { position: rest.indexOf(name) + 1, packed };
+  return text;
+}
+
+/** A file that the command reads or writes is on this computer. */
+async function runOn(stage: Stage, args: string[]): Promise<void> {
+  const position = positionOfFile(args);
+  const name = args[position];
+  const request: CliRequest = { args: name ? args.with(position, '-') : args };
+  const isInput = args[0] === 'import' || args[0] === 'restore';
+  if (name && isInput) request.file = { position, packed: packed(name) };
+
+  const { packedOutput, errors, exitCode } = await stage.invoke<CliReply>('cli', request);
+  const output = String(gunzipSync(Buffer.from(packedOutput, 'base64')));
+  const target =
+    !name || name === '-' || isInput || exitCode !== 0 || args.includes('--help') ? '-' : asTyped(name);
+  await writeWhole(target, (write) => write(output).then(() => {}), ONLY_THE_OWNER);
+  process.stderr.write(errors);
+  process.exitCode = exitCode;
 }
 
 await runProgram(
@@ -27,11 +56,7 @@ await runProgram(
     .option('--region <name>', "the stage's region", DEFAULT_REGION)
     .argument('<command...>', 'the command with its arguments; `help` lists them')
     .passThroughOptions()
-    .action(async (args: string[], { stage, region }: { stage: string; region: string }) => {
-      const request: CliRequest = { args, file: fileIn(args) };
-      const reply = await Stage.deployed(stage, region).invoke<CliReply>('cli', request);
-      process.stdout.write(gunzipSync(Buffer.from(reply.packedOutput, 'base64')));
-      process.stderr.write(reply.errors);
-      process.exitCode = reply.exitCode;
-    }),
+    .action((args: string[], { stage, region }: { stage: string; region: string }) =>
+      runOn(Stage.deployed(stage, region), args),
+    ),
 );

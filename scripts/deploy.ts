@@ -7,9 +7,9 @@ import * as v from 'valibot';
 import { parse } from 'yaml';
 import { flag, runProgram } from '../lib/cli/terminal.ts';
 import { numberSetting } from '../lib/service/settings.ts';
-import { concurrencyFor, deployedStack } from './aws/account.ts';
+import { assertOneAccount, concurrencyFor, deployedStack, reserve } from './aws/account.ts';
 import { type Choices, choose, type Flags, SIZES, strategyIn } from './aws/choices.ts';
-import { fitConcurrency, mysqlConnectionsEach, type Reservations } from './aws/concurrency.ts';
+import { fitConcurrency, mysqlConnectionsEach, type Reservations, toLowerFirst } from './aws/concurrency.ts';
 import { PLAN_VARIABLE } from './aws/plan.ts';
 import * as report from './aws/report.ts';
 import { ROOT } from './bundle.ts';
@@ -25,15 +25,13 @@ interface Options extends Flags {
 
 async function deploy({ stage, region, yes, dryRun, ...flags }: Options): Promise<void> {
   const { env } = process;
+  assertOneAccount(env, stage);
   const stack = `stocklock-${stage}`;
   const before = (await deployedStack(stack, region))?.choices;
   const choices = choose(env, flags, before);
 
   const wanted = wantedConcurrency();
-  const { quota, available } = await concurrencyFor(
-    Object.keys(wanted).map((name) => `${stack}-${name}`),
-    region,
-  );
+  const { quota, available, reserved } = await concurrencyFor(stack, Object.keys(wanted), region);
   const connectionsEach = mysqlConnectionsEach(strategyIn(env), env.STOCKLOCK_STORE?.trim());
   const fit = fitConcurrency(wanted, { available, connectionsEach, maxConnections: choices.maxConnections });
   const sections = [
@@ -46,6 +44,7 @@ async function deploy({ stage, region, yes, dryRun, ...flags }: Options): Promis
   const question = questionFor(choices, before);
   if (question && !yes) await confirm(question);
 
+  await reserve(stack, toLowerFirst(reserved, fit, available), region);
   execFileSync(process.execPath, [SERVERLESS, 'deploy', '--stage', stage, '--region', region], {
     cwd: ROOT,
     env: { ...env, [PLAN_VARIABLE]: JSON.stringify({ choices, fit }) },

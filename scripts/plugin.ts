@@ -38,16 +38,17 @@ export default class StocklockPlugin {
         routes.map((httpApi) => ({ httpApi })),
       );
     }
+    const refuse = (reason: string): never => {
+      throw new serverless.classes.Error(`Use \`npm run deploy\`, which ${reason}`);
+    };
     this.hooks = {
       'before:package:initialize': () => this.#reserve(plan),
-      'before:deploy:deploy': () => {
-        if (plan.choices.own && !plan.fit)
-          throw new serverless.classes.Error(
-            'Use `npm run deploy`, which checks the account before it creates databases',
-          );
-      },
+      'before:deploy:deploy': () =>
+        plan.choices.own && !plan.fit && refuse('checks the account before it creates databases'),
+      'before:deploy:function:initialize': () => refuse('also fills in the secrets'),
+      'before:rollback:initialize': () =>
+        plan.choices.own && refuse('keeps a restored database, where an old template would replace it'),
       'before:package:createDeploymentArtifacts': () => this.#bundle(BUNDLES),
-      'before:deploy:function:packageFunction': () => this.#bundle(BUNDLES),
       'before:offline:start': () => this.#prepareOffline(options.httpPort),
       'before:offline:start:init': () => this.#prepareOffline(options.httpPort),
       'before:offline:start:end': () => this.#stopDatabases?.(),

@@ -11,12 +11,11 @@ import type { Engine } from '../stock/engine.ts';
 import { ALL } from '../stock/records.ts';
 import { pages } from '../stock/stores/scans.ts';
 import { timestampMs } from '../stock/text.ts';
-import { writeWhole } from './output.ts';
+import { ONLY_THE_OWNER, writeWhole } from './output.ts';
 import { counted, EXIT_FAILED, withCount, withProgress } from './terminal.ts';
 
 // The commands on a whole inventory, with their progress and their reports.
 
-const ONLY_THE_OWNER = 0o600;
 const A_DAY_MS = 86_400_000;
 
 export const pruneTime: v.GenericSchema<string, number> = v.pipe(

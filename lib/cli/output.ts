@@ -3,6 +3,8 @@ import { promisify } from 'node:util';
 import { FileError } from '../csv/records.ts';
 import { describe } from '../stock/errors.ts';
 
+export const ONLY_THE_OWNER = 0o600;
+
 export type Write = (text: string) => Promise<unknown>;
 
 /** Writes to a file, or for `-` to standard output. It never replaces a good file with half of one. */

@@ -52,7 +52,7 @@ async function claim(store: StockStore, inventory: string, task: string, header:
   const closed = { events: header.prunedEvents, orders: header.ordersPlaced, task };
   if (isFree && (await store.replaceState(inventory, state, closed))) return;
   throw new InventoryError(
-    `The inventory ${JSON.stringify(inventory)} has items. Restore into another with --inventory, or run delete-inventory first.`,
+    `The inventory ${JSON.stringify(inventory)} has items, or the history of deleted ones. Restore into another with --inventory, or run delete-inventory first.`,
   );
 }
 

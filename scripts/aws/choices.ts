@@ -22,9 +22,16 @@ export interface Choices {
   /** Absent when the user brings the databases. */
   own?: OwnDatabases;
   maxConnections?: number;
+  /** Which of `SHELL_SETTINGS` were set. */
+  settings?: string[];
 }
 
 export type Flags = Partial<Omit<OwnDatabases, 'hasCache'>> & Pick<Choices, 'maxConnections'>;
+
+/** What serverless.yml takes from the shell of each deploy. */
+const SHELL_SETTINGS = ['STORE', 'STRATEGY', 'MAX_QUEUE', 'MYSQL_CA', 'REDIS_CA', 'HAS_READ_KEY'].map(
+  (name) => `STOCKLOCK_${name}`,
+);
 
 export const strategyIn = (env: Env): Strategy =>
   readSetting(env, 'STOCKLOCK_STRATEGY', v.picklist(STRATEGIES, `must be one of ${STRATEGIES.join(', ')}`)) ??
@@ -49,7 +56,17 @@ export function choose(env: Env, flags: Flags, before?: Choices): Choices {
       : 'is required, because this stage uses databases that you brought';
     throw new SettingError('STOCKLOCK_SUBNET_IDS', `${problem}. To move, deploy another stage`);
   }
-  return bringsDatabases(env) ? chooseForGiven(env, flags, before) : chooseForOwn(env, flags, before);
+  const forgotten = before?.settings?.find((name) => env[name] === undefined);
+  if (forgotten)
+    throw new SettingError(
+      forgotten,
+      'was set at the last deploy. Set it again, or set it to nothing to drop it',
+    );
+  const chooseDatabases = bringsDatabases(env) ? chooseForGiven : chooseForOwn;
+  return {
+    ...chooseDatabases(env, flags, before),
+    settings: SHELL_SETTINGS.filter((name) => env[name]?.trim()),
+  };
 }
 
 function chooseForGiven(

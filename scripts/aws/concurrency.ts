@@ -57,3 +57,17 @@ export function fitConcurrency(
   );
   return { reserved, instances: totalOf(reserved), limitedBy: room === reservable ? 'quota' : 'connections' };
 }
+
+/** CloudFormation updates functions in any order, so a rise could come before the fall that makes room for it. */
+export function toLowerFirst(current: Reservations, { reserved = {} }: Fit, available: number): Reservations {
+  const changes = Object.entries(reserved).map(([name, count]) => ({
+    name,
+    count,
+    before: current[name] ?? 0,
+  }));
+  const peak = changes.reduce((sum, { count, before }) => sum + Math.max(count, before), 0);
+  if (peak <= available - ALWAYS_UNRESERVED) return {};
+  return Object.fromEntries(
+    changes.flatMap(({ name, count, before }) => (count < before ? [[name, count]] : [])),
+  );
+}

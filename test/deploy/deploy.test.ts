@@ -1,5 +1,5 @@
 import assert from 'node:assert/strict';
-import { writeFileSync } from 'node:fs';
+import { statSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, test } from 'node:test';
 import { createConnection } from 'mysql2/promise';
@@ -48,7 +48,12 @@ describe('a new account, with a quota of 10', async () => {
     account.denies = /account-settings/;
     await assertRefused(/Not authorized/, '--yes');
     account.denies = undefined;
-    assert.match((await node(SERVERLESS, ['deploy'], { cwd, env: aws })).stdout, /Use `npm run deploy`/);
+    await assertRefused(/AWS_PROD_PROFILE: must not be set/, '--yes', { env: { AWS_PROD_PROFILE: 'other' } });
+    for (const command of ['deploy', 'deploy function -f items', 'rollback -t 1'])
+      assert.match(
+        (await node(SERVERLESS, command.split(' '), { cwd, env: aws })).stdout,
+        /Use `npm run deploy`/,
+      );
     assert.deepEqual(account.changes, []);
   });
 
@@ -76,11 +81,12 @@ describe('a new account, with a quota of 10', async () => {
     writeFileSync(join(cwd, 'stock.csv'), 'sku,available\nkäppi,7\n');
     assert.match(await runBlock('docs/aws.md', 'npm run -s cli', { cwd, env: aws }), /2 items/);
     assert.equal((await stock().getItem('käppi')).available, 7);
-    writeFileSync(join(cwd, 'shop.dump'), (await run('scripts/cli.ts', 'dump -')).stdout);
+    await run('scripts/cli.ts', 'dump --inventory main shop.dump');
+    assert.equal(statSync(join(cwd, 'shop.dump')).mode & 0o777, 0o600);
     assert.equal((await run('scripts/cli.ts', 'restore shop.dump --inventory copy')).code, 0);
     assert.match((await run('scripts/cli.ts', 'export --inventory copy')).stdout, /^mask,4,0,1/m);
     assert.equal((await run('scripts/cli.ts', 'audit --inventory absent')).code, 2);
-    assert.match((await run('scripts/cli.ts', 'import absent.csv')).stderr, /needs the name of a file/);
+    assert.match((await run('scripts/cli.ts', 'import absent.csv')).stderr, /absent.csv: is not a file/);
     assert.match((await run('scripts/reap.ts', '')).stdout, /"done":true/);
   });
 
@@ -123,6 +129,11 @@ test('your own databases need no yes, get the reservations that fit, and fail a 
   const first = account.reserved;
   assert.ok(totalOf(first) > 290);
   await assertRefused(/STOCKLOCK_SUBNET_IDS: is required/, '--yes');
+  await assertRefused(/STOCKLOCK_MYSQL_CA: was set at the last deploy/, '', { env: GIVEN });
+  // As in release 0.1.0, most of the quota is reserved for orders, so other functions can grow only after these shrink.
+  const { DeductDashstockLambdaFunction: seller, ReadsLambdaFunction: reader } = account.template.Resources;
+  seller.Properties.ReservedConcurrentExecutions += 50;
+  reader.Properties.ReservedConcurrentExecutions -= 50;
 
   const admin = await createConnection(database.url);
   await admin.query('DROP PROCEDURE stocklock_commit_v2').finally(() => admin.end());

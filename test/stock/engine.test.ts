@@ -54,6 +54,25 @@ for (const [index, store] of STORES.entries()) {
       assert.deepEqual(await problems(3), []);
     });
 
+    test('a choice that is skipped on a note is first freed of its expired holds', async (t) => {
+      const { inventory, order } = await shop([service], { east: 1, west: 9 });
+      const { value: hold } = await order([line('east')], { ttlSeconds: 1 });
+      const engine = createEngine({ store: stock.store, backend: memoryLocks() });
+      const choose = (note) =>
+        engine.settleGroup(
+          [jobOf(orderIn(inventory, { lines: [{ anyOf: ['east', 'west'], quantity: 1 }] }))],
+          { lock: { note } },
+        );
+      const items = await stock.store.items(inventory, '', 2);
+      await until(() => Date.now() > Date.parse(hold.expiresAt));
+      t.mock.timers.enable({ apis: ['Date'], now: Date.now() });
+      const { results } = await choose({
+        items,
+        loadedAt: { storeMs: Date.now() - 100, wallMs: Date.now() - 100 },
+      });
+      assert.equal(results[0].value.lines[0].sku, 'east');
+    });
+
     test('a note also spares the load for a returning customer, and for an item of an earlier group', async (t) => {
       t.mock.timers.enable({ apis: ['Date'], now: Date.now() });
       const { inventory, problems } = await shop([service], { mask: 9, cap: 9 });

@@ -110,6 +110,7 @@ export class Account {
       resourcesOf(this.template, 'Lambda::Function').find(({ FunctionName }) => FunctionName === name);
     if (!found)
       return [404, '{"message":"Function not found"}', { 'x-amzn-errortype': 'ResourceNotFoundException' }];
+    if (action === 'concurrency' && body.length > 0) Object.assign(found, JSON.parse(body));
     if (action !== 'invocations') return json({ ...found, Configuration: { LastModified: new Date(0) } });
     const { result, error } = await this.#lambda.invoke(name, JSON.parse(body));
     return error ? [...json({ errorMessage: error }), { 'x-amz-function-error': 'Unhandled' }] : json(result);
@@ -139,7 +140,13 @@ export class Account {
   }
 
   async #execute(StackName, { template, type }) {
-    const unreserved = this.#unreserved(template);
+    // The worst order, in which every reservation rises before any falls.
+    const unreserved = Object.entries(template.Resources).reduce((left, [name, { Properties }]) => {
+      const [before, after] = [this.template?.Resources[name]?.Properties, Properties].map(
+        (each) => each?.ReservedConcurrentExecutions ?? 0,
+      );
+      return left - Math.max(0, after - before);
+    }, this.#unreserved(this.template));
     const [problem] =
       unreserved < Math.min(100, this.quota) ? ['Too little unreserved concurrency'] : problemsIn(template);
     const events = [problem ? 'FAILED' : 'COMPLETE', 'IN_PROGRESS'].map((status) => ({

@@ -106,6 +106,20 @@ export function checkoutContract(open) {
     );
   });
 
+  test('a count is refused if it is dated in the future, or before the item was unlimited for a while', async () => {
+    const [stock, counts] = await stocked({ cap: 10 });
+    const { createdAt: countedAt } = await stock.deduct(cart('cap', 3));
+    await refuses(
+      stock.countItem('cap', { onHand: 10, countedAt: '2099-01-01T00:00:00Z' }),
+      'invalid-request',
+      /future/,
+    );
+    assert.equal(await counts('cap'), '7/0/3');
+    await sleep(2);
+    for (const unlimited of [true, false]) await stock.configureItem('cap', { unlimited });
+    await refuses(stock.countItem('cap', { onHand: 7, countedAt }), 'version-conflict');
+  });
+
   test('a count below the holds leaves a shortfall, and only real units are confirmed', async () => {
     const [stock, counts] = await stocked({ cap: 10 });
     const holds = await Promise.all([4, 3, 1].map((quantity) => stock.hold(cart('cap', quantity))));

@@ -100,7 +100,8 @@ export function fillCart(draft: Draft, lines: CartLine[], customer?: string, hol
       if (!obstacle) break;
       obstacles.push(obstacle);
     }
-    obstacle &&= nearestOf(obstacles);
+    if (obstacle) obstacle = nearestOf(obstacles);
+    else if (obstacles.length > 0) draft.requireNoExpiredHolds(nearestOf(obstacles).scopes ?? []);
   }
   refuseIf(draft, obstacle);
   assertBounded(contents, hold);
