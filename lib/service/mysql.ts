@@ -30,6 +30,8 @@ export function createMysql(url: DatabaseUrl, multipleStatements: boolean): { po
   const pool = mysql.createPool({
     host,
     port,
+    // MySQL 8 logs in differently over a Unix socket, so the driver must know of it.
+    socketPath: url.options.socket,
     user: url.username,
     password: url.password,
     database: url.path,
