@@ -73,8 +73,12 @@ export class Session {
   }
 
   close(connection = this.#connection): void {
-    if (this.#connection === connection) this.#connection = undefined;
+    this.#forget(connection);
     if (connection) discard(connection);
+  }
+
+  #forget(connection?: Connection): void {
+    if (this.#connection === connection) this.#connection = undefined;
   }
 
   async #sendAll(): Promise<void> {
@@ -121,7 +125,8 @@ export class Session {
   async #connect(): Promise<Connection> {
     const connection = await borrow(this.#pool);
     const close = (): void => this.close(connection);
-    connection.on('error', close).on('end', close);
+    // Closing it at its end would keep the driver from failing the query that is under way.
+    connection.on('error', close).on('end', () => this.#forget(connection));
     connection.stream.unref();
     await query(connection, SET_UP).catch((error: unknown) => {
       close();

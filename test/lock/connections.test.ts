@@ -40,10 +40,11 @@ for (const [name, { url }] of Object.entries(SERVERS)) {
       return { link, backend, key };
     }
 
-    test('an acquire that is resent after a dropped reply is one grant, freed by one release', async () => {
+    test('an acquire whose connection closes is resent at once, and is one grant that one release frees', async () => {
       const { link, backend, key } = await warmedUp();
       link.silence('replies');
-      const acquiring = acquire({ backend, key });
+      // The lease would be over before the wait for a reply is.
+      const acquiring = acquire({ backend, key, leaseMs: 2800 });
       const { fence } = await until(() => holderOf(key));
       link.cut();
       const lease = await acquiring;
