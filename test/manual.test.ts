@@ -75,7 +75,7 @@ test('the runbook', async () => {
   assert.doesNotMatch(output, /"code"/);
   for (const sign of [/"status":"ok"/, /"paused":true/, /"locks":/, /"entries":/]) assert.match(output, sign);
   assert.deepEqual(await counts('sneaker-42'), [249, 0, 1]);
-  assert.ok((await stock.listInventories()).inventories.some(({ name }) => name === 'trial'));
+  assert.ok((await stock.listInventories()).inventories.every(({ name }) => name !== 'trial'));
 });
 
 test('the samples for Node, the feed and the lock', async (t) => {
