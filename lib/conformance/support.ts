@@ -28,6 +28,7 @@ export const untilQueued = (backend: LockBackend, key: string, length: number): 
 export async function deadRequest(backend: LockBackend, key: string): Promise<LockRequest> {
   const holder = { host: 'gone', pid: 0 };
   const request = backend.request({ key, holder, permits: 1, keepMs: SHORT_LEASE_MS, maxQueue: 10 });
+  await request.connect();
   await request.enter(SHORT_LEASE_MS);
   return request;
 }

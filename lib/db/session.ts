@@ -14,7 +14,7 @@ import {
 
 export interface Call {
   key: string;
-  /** A SELECT, or a CALL with one result. Unless it `isAlone`, it runs inside a transaction with others. */
+  /** Statements that return one result. Unless it `isAlone`, it runs inside a transaction with others. */
   sql(isAlone: boolean, isRepeat: boolean): string;
   /** How long it may block in the server when it is alone. */
   blocksMs?: number;

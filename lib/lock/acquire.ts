@@ -6,17 +6,9 @@ import { LockBusyError } from './errors.ts';
 import type { Grant } from './grant.ts';
 import { HeldLease } from './held-lease.ts';
 import type { Lease } from './lease.ts';
-import {
-  assertKey,
-  assertOptions,
-  type Call,
-  callEntries,
-  type Policy,
-  policyEntries,
-  type Terms,
-  termsFor,
-} from './options.ts';
-import { type Turn, Waiter } from './waiter.ts';
+import { assertKey, assertOptions, type Call, callEntries, type Policy, policyEntries } from './options.ts';
+import { reasonToGiveUp, type Terms, termsFor } from './terms.ts';
+import { type Turn, waitForTurn } from './waiter.ts';
 
 export type Keys = string | readonly string[];
 
@@ -26,12 +18,11 @@ export interface AcquireOptions extends Policy, Call {
   within?: Lease;
 }
 
-const acquireOptions = v.strictObject({
-  ...policyEntries,
-  ...callEntries,
-  key: v.union([v.string(), v.array(v.string())]),
-  within: v.optional(v.instance(HeldLease)),
-});
+type Work<Result> = (lease: Lease) => Result | Promise<Result>;
+
+export const keysSchema = v.union([v.string(), v.array(v.string())]);
+const within = v.optional(v.instance(HeldLease));
+const acquireOptions = v.strictObject({ ...policyEntries, ...callEntries, key: keysSchema, within });
 
 /** The lease that the running code is inside of. */
 export const currentLease = new AsyncLocalStorage<Lease>();
@@ -41,9 +32,10 @@ const acquiredHere = new AsyncLocalStorage<{ lease?: HeldLease }[]>();
 
 /** Waits for the lock. Release the lease yourself, or declare it with `await using`. */
 export async function acquire(options: AcquireOptions): Promise<Lease> {
-  const acquiring = acquireWith(options);
+  assertOptions(acquireOptions, options);
+  const acquiring = acquireKeys(options);
   const acquired: { lease?: HeldLease } = {};
-  if (options?.within ?? options?.context?.lock ?? currentLease.getStore()) {
+  if (options.within ?? options.context?.lock ?? currentLease.getStore()) {
     const earlier = acquiredHere.getStore()?.filter(({ lease }) => lease && !lease.isReleased) ?? [];
     acquiredHere.enterWith([...earlier, acquired]);
   }
@@ -52,79 +44,58 @@ export async function acquire(options: AcquireOptions): Promise<Lease> {
 }
 
 /** Takes the lock only if it is free and nobody waits for it. */
-export async function tryAcquire(options: Omit<AcquireOptions, 'waitMs'>): Promise<Lease | undefined> {
-  try {
-    return await acquire({ ...options, waitMs: 0 });
-  } catch (error) {
-    if (error instanceof LockBusyError) return undefined;
-    throw error;
-  }
+export function tryAcquire(options: Omit<AcquireOptions, 'waitMs'>): Promise<Lease | undefined> {
+  const acquiring = acquire({ ...options, waitMs: 0 });
+  return acquiring.catch((error) => (error instanceof LockBusyError ? undefined : Promise.reject(error)));
 }
 
 /** Runs `work` under the lock. Rejects with `LockLostError` if the lease ended before the work did. */
-export async function withLock<Result>(
-  options: AcquireOptions,
-  work: (lease: Lease) => Result | Promise<Result>,
-): Promise<Result> {
-  const lease = await acquireWith(options);
+export async function withLock<Result>(options: AcquireOptions, work: Work<Result>): Promise<Result> {
+  assertOptions(acquireOptions, options);
+  const lease = await acquireKeys(options);
   const result = await runUnder(lease, work);
   await lease.release();
   return result;
 }
 
-/** Releases the lease if `work` fails. */
-export async function runUnder<Result>(
-  lease: HeldLease,
-  work: (lease: Lease) => Result | Promise<Result>,
-): Promise<Result> {
-  try {
-    return await currentLease.run(lease, work, lease);
-  } catch (error) {
-    await lease.end();
-    throw error;
-  }
-}
+export const runUnder = <Result>(lease: HeldLease, work: Work<Result>): Promise<Result> =>
+  lease.endIfFails(() => currentLease.run(lease, work, lease));
 
-async function acquireWith(options: AcquireOptions): Promise<HeldLease> {
-  assertOptions(acquireOptions, options);
-  return acquireKeys(options.key, termsFor(options, options), options.within ?? options.context?.lock);
-}
-
-export async function acquireKeys(keys: Keys, terms: Terms, within?: Lease): Promise<HeldLease> {
+export async function acquireKeys(options: AcquireOptions): Promise<HeldLease> {
   // Everybody takes keys in the same order, so nobody waits in a circle.
-  const sortedKeys = [...new Set([keys].flat())].sort();
-  if (sortedKeys.length === 0) throw new TypeError('A lock needs at least one key');
-  sortedKeys.forEach(assertKey);
-
-  const given = [within, currentLease.getStore()].filter((each) => each instanceof HeldLease);
-  const outer = [...new Set(given.flatMap((each) => [each, ...each.outer]))].filter(
-    (each) => !each.isReleased,
-  );
-  const own = [...outer, ...(acquiredHere.getStore() ?? []).flatMap((acquired) => acquired.lease ?? [])];
-  const lease = new HeldLease(terms.signal, outer);
-  try {
-    for (const key of sortedKeys) {
-      const held = outer
-        .flatMap((each) => (each.isReleased ? [] : each.grants))
-        .find((grant) => grant.key === key && grant.terms.backend === terms.backend);
-      await (held ? reenter(lease, held, terms, own) : lease.add(await waitForKey(key, terms)));
+  const keys = Array.isArray(options.key) ? [...new Set(options.key)].sort() : [options.key];
+  if (keys.length === 0) throw new TypeError('A lock needs at least one key');
+  keys.forEach(assertKey);
+  const terms = termsFor(options);
+  const lease = new HeldLease(terms.signal, leasesAround(options.within ?? options.context?.lock));
+  await lease.endIfFails(async () => {
+    for (const key of keys) {
+      const isSame = (grant: Grant): boolean =>
+        grant.terms.key === key && grant.terms.backend === terms.backend;
+      const held = lease.outer
+        .find((each) => !each.isReleased && each.grants.some(isSame))
+        ?.grants.find(isSame);
+      if (held) await reenter(lease, held, terms);
+      else void lease.add(await waitForKey(key, terms));
     }
     for (const grant of lease.grants) if (grant.loss()) throw grant.loss();
-  } catch (error) {
-    await lease.end();
-    throw error;
-  }
+  });
   lease.waitedMs = nowMs() - terms.startedAtMs;
   return lease;
 }
 
-async function reenter(lease: HeldLease, grant: Grant, terms: Terms, own: Lease[]): Promise<void> {
-  if (terms.permits < grant.terms.permits) {
+function leasesAround(given?: Lease): HeldLease[] {
+  const innermost = [given, currentLease.getStore()].filter((each) => each instanceof HeldLease);
+  if (innermost.length === 0) return innermost;
+  return [...new Set(innermost.flatMap((each) => [each, ...each.outer]))].filter((each) => !each.isReleased);
+}
+
+async function reenter(lease: HeldLease, grant: Grant, terms: Terms): Promise<void> {
+  if (terms.permits < grant.terms.permits)
     throw new TypeError('A key that is held shared, or with more permits, cannot be re-entered with fewer');
-  }
+  const own = [...lease.outer, ...(acquiredHere.getStore() ?? []).flatMap((each) => each.lease ?? [])];
   await waitFor(lease.add(grant, own), msUntil(terms.waitUntilMs), terms.signal);
-  if (grant.reentries.inside.includes(lease)) return;
-  throw terms.signal?.aborted ? terms.signal.reason : new LockBusyError(grant.key);
+  if (!grant.reentries.inside.includes(lease)) throw reasonToGiveUp({ ...terms, key: grant.terms.key });
 }
 
 /** For each backend and key: settles when all of this process's waiters so far have stopped waiting. */
@@ -132,13 +103,12 @@ const localWaiters = new WeakMap<LockBackend, Map<string, Promise<unknown>>>();
 
 async function waitForKey(key: string, terms: Terms): Promise<Grant> {
   const byKey = localWaiters.get(terms.backend) ?? new Map<string, Promise<unknown>>();
-  localWaiters.set(terms.backend, byKey);
   const ahead = byKey.get(key);
-  const turn = new Waiter(key, terms, { ahead }).turn();
-  const allDone: Promise<unknown> = Promise.allSettled([ahead, turn]).then(
+  const waiting = waitForTurn({ ...terms, key, ahead });
+  const allDone: Promise<unknown> = Promise.allSettled([ahead, waiting]).then(
     () => byKey.get(key) === allDone && byKey.delete(key),
   );
-  byKey.set(key, allDone);
+  localWaiters.set(terms.backend, byKey.set(key, allDone));
   // Only a waiter with a job can be served.
-  return ((await turn) as Turn).grant;
+  return ((await waiting)[0] as Turn).grant;
 }

@@ -34,8 +34,8 @@ export interface RequestOptions {
   maxQueue: number;
   /** It joins behind other urgent waiters, and ahead of the rest. */
   isUrgent?: boolean;
-  /** Its caller may give up at any moment, so `enter` should not block. */
-  isAbortable?: boolean;
+  /** With a signal, its caller may give up at any moment, so `enter` should not block. */
+  signal?: AbortSignal;
   job?: Job;
 }
 
@@ -49,6 +49,8 @@ export interface Job {
 /** One attempt at one key, from the queue to the release. The server may receive any of its calls twice. */
 export interface LockRequest {
   readonly id: string;
+  /** Comes first, and sends nothing about the key. It need not return a promise when it is connected. */
+  connect(): Promise<void> | undefined;
   /** The first call joins the queue. Every call takes a lease if it is this request's turn. */
   enter(leaseMs: number): Promise<Status>;
   /** Resolves when there may be news. It may come early or never; without a status, `enter` will tell. */
@@ -91,7 +93,7 @@ export type Status =
   | Served
   /** It is queued, or a holder has its job. Without a wake-up, nothing changes for `checkInMs`. */
   | { state: 'waiting'; checkInMs: number }
-  /** It never joined: the queue is full, or `cause` kept it out. */
+  /** It never joined: the queue is full, or the server turned it away with `cause`. */
   | { state: 'refused'; cause?: unknown }
   /** It left the queue or was skipped, and no holder took its job. */
   | { state: 'withdrawn' }

@@ -1,8 +1,8 @@
 import { msUntil, nowMs, within } from '../clock.ts';
 import type { LockRequest, Release } from './backend.ts';
-import { LockLostError } from './errors.ts';
-import type { Terms } from './options.ts';
+import { LockBackendError, LockLostError } from './errors.ts';
 import { Reentries } from './reentries.ts';
+import type { KeyTerms, Terms } from './terms.ts';
 
 const RELEASE_TIMEOUT_MS = 2000;
 
@@ -12,18 +12,24 @@ export function leaseMsAt(atMs: number, terms: Terms, heldSinceMs = atMs): numbe
   return Math.max(1, Math.min(terms.leaseMs, Math.floor(endsAtMs - atMs)));
 }
 
+export const firstLeaseMs = (atMs: number, terms: Terms): number =>
+  Math.max(leaseMsAt(atMs, terms), terms.minHoldMs);
+
+/** Rejects with the error that a caller should see, unless `renewal` succeeds. */
+export async function assertRenewed(key: string, renewal: Promise<boolean>): Promise<void> {
+  const isRenewed = await renewal.catch((cause: unknown) => Promise.reject(new LockBackendError(key, cause)));
+  if (!isRenewed) throw new LockLostError(key);
+}
+
 /** One key that this process holds. It renews the lease and notices its loss. */
 export class Grant {
-  readonly key: string;
+  readonly request: LockRequest;
+  readonly terms: KeyTerms;
   readonly fence: number;
-  readonly terms: Terms;
   readonly onLoss = new Set<(error: LockLostError) => void>();
   readonly reentries = new Reentries();
   /** Until then the key stays taken, whatever becomes of its holder. */
   readonly keepUntilMs: number;
-  readonly #request: LockRequest;
-  /** The request's, under which the server knows the lease. */
-  readonly id: string;
   readonly #heldSinceMs: number;
   #validUntilMs = 0;
   #isOver = false;
@@ -32,50 +38,57 @@ export class Grant {
   #timer?: NodeJS.Timeout;
 
   /** A lease is counted from when it was asked for, which errs on the safe side. */
-  constructor(key: string, fence: number, request: LockRequest, terms: Terms, askedAtMs: number) {
-    this.key = key;
-    this.fence = fence;
+  constructor(request: LockRequest, terms: KeyTerms, fence: number, askedAtMs: number) {
+    this.request = request;
     this.terms = terms;
+    this.fence = fence;
     this.keepUntilMs = terms.minHoldMs && nowMs() + terms.minHoldMs;
-    this.#request = request;
-    this.id = request.id;
     this.#heldSinceMs = askedAtMs;
     this.#extend(askedAtMs);
   }
 
-  /** Reads the clock itself, because a thawed process runs user code before overdue timers. */
-  loss(): LockLostError | undefined {
-    if (nowMs() >= this.#validUntilMs) this.lose(this.#renewalError);
-    return this.#loss;
+  /** Holds an offered lease from now on, and loses it unless the server confirms that while the offer lasts. */
+  static claim(request: LockRequest, terms: KeyTerms, fence: number, claimByMs: number): Grant {
+    const grant = new Grant(request, terms, fence, nowMs());
+    within(msUntil(claimByMs), request.renew(firstLeaseMs(grant.#heldSinceMs, terms))).then(
+      (isClaimed) => isClaimed || grant.#lose(),
+      (cause: unknown) => grant.#lose(cause),
+    );
+    return grant;
   }
 
-  lose(cause?: unknown): void {
-    if (this.#isOver) return;
-    this.#stop();
-    // Its holder may never release it.
-    this.#request.close();
-    this.#loss = new LockLostError(this.key, cause);
-    for (const listener of this.onLoss) listener(this.#loss);
+  /** Reads the clock itself, because a thawed process runs user code before overdue timers. */
+  loss(): LockLostError | undefined {
+    if (nowMs() >= this.#validUntilMs) this.#lose();
+    return this.#loss;
   }
 
   /** Never rejects, since the lease's expiry makes up for a release that fails. Returns the loss, if any. */
   async release(release?: Release): Promise<LockLostError | undefined> {
     const loss = this.loss();
     this.#stop();
-    const leaving = this.#request.leave({ ...release, keepMs: msUntil(this.keepUntilMs) });
+    const leaving = this.request.leave({ ...release, keepMs: msUntil(this.keepUntilMs) });
     const timeoutMs = Math.min(RELEASE_TIMEOUT_MS, msUntil(this.terms.deadlineMs));
     const status = await within(timeoutMs, leaving).catch(() => undefined);
-    this.#request.close();
-    const hasVanished = status && status.state !== 'released' && !this.#request.wasInterrupted();
-    return loss ?? (hasVanished ? new LockLostError(this.key) : undefined);
+    this.request.close();
+    const hasVanished = status && status.state !== 'released' && !this.request.wasInterrupted();
+    return loss ?? (hasVanished ? new LockLostError(this.terms.key) : undefined);
   }
 
   /** Leaves the lease standing for `forMs`. */
   async handOver(forMs: number): Promise<void> {
     if (this.loss()) throw this.#loss;
     this.#stop();
-    const isRenewed = await this.#renewFor(forMs).finally(() => this.#request.close());
-    if (!isRenewed) throw new LockLostError(this.key);
+    await assertRenewed(this.terms.key, this.#renewFor(forMs)).finally(() => this.request.close());
+  }
+
+  #lose(cause = this.#renewalError): void {
+    if (this.#isOver) return;
+    this.#stop();
+    // Its holder may never release it.
+    this.request.close();
+    this.#loss = new LockLostError(this.terms.key, cause);
+    for (const listener of this.onLoss) listener(this.#loss);
   }
 
   #stop(): void {
@@ -86,17 +99,18 @@ export class Grant {
   #extend(askedAtMs: number): void {
     const leaseMs = leaseMsAt(askedAtMs, this.terms, this.#heldSinceMs);
     this.#validUntilMs = askedAtMs + leaseMs;
-    if (leaseMs < this.terms.leaseMs) this.#watchExpiry();
+    this.#renewalError = undefined;
+    if (leaseMs < this.terms.leaseMs) this.#schedule(this.#validUntilMs, () => this.#lose());
     else this.#schedule(askedAtMs + leaseMs / 3, () => this.#renew());
   }
 
   async #renew(): Promise<void> {
     if (this.loss()) return;
-    this.#watchExpiry();
+    this.#schedule(this.#validUntilMs, () => this.#lose());
     const askedAtMs = nowMs();
     try {
       if (await this.#renewFor(leaseMsAt(askedAtMs, this.terms, this.#heldSinceMs))) this.#extend(askedAtMs);
-      else this.lose();
+      else this.#lose();
     } catch (error) {
       this.#renewalError = error;
       this.#schedule(Math.min(nowMs() + this.terms.leaseMs / 10, this.#validUntilMs), () => this.#renew());
@@ -104,11 +118,7 @@ export class Grant {
   }
 
   #renewFor(leaseMs: number): Promise<boolean> {
-    return this.#request.renew(Math.max(leaseMs, msUntil(this.keepUntilMs)));
-  }
-
-  #watchExpiry(): void {
-    this.#schedule(this.#validUntilMs, () => this.lose(this.#renewalError));
+    return this.request.renew(Math.max(leaseMs, msUntil(this.keepUntilMs)));
   }
 
   #schedule(atMs: number, action: () => unknown): void {

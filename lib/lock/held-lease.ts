@@ -1,6 +1,6 @@
 import * as v from 'valibot';
 import type { Release } from './backend.ts';
-import { LockBackendError, LockLostError } from './errors.ts';
+import type { LockLostError } from './errors.ts';
 import type { Grant } from './grant.ts';
 import type { Lease } from './lease.ts';
 import { assertOptions, whole } from './options.ts';
@@ -8,18 +8,16 @@ import { encodeToken } from './token.ts';
 
 const handOverOptions = v.strictObject({ forMs: whole(1) });
 
+/** What a caller holds: a share in the grant of each of its keys. A grant ends with its last share. */
 export class HeldLease implements Lease {
   readonly grants: Grant[] = [];
   /** The leases that it was taken inside of. */
   readonly outer: HeldLease[];
   waitedMs = 0;
   note?: unknown;
-  /** A group's lease must end with its results, so it cannot be handed over. */
-  isOfGroup = false;
   isReleased = false;
   readonly #callerSignal?: AbortSignal;
   #controller?: AbortController;
-  #stopWatching?: () => void;
 
   constructor(callerSignal?: AbortSignal, outer: HeldLease[] = []) {
     this.#callerSignal = callerSignal;
@@ -41,13 +39,13 @@ export class HeldLease implements Lease {
   }
 
   get signal(): AbortSignal {
-    this.#controller ??= this.#watch();
-    this.#noticeLoss();
-    return this.#controller.signal;
+    const { signal } = this.#controller ?? this.#watch();
+    this.#abortIfOver();
+    return signal;
   }
 
   fenceOf(key: string): number {
-    const grant = this.grants.find((candidate) => candidate.key === key);
+    const grant = this.grants.find(({ terms }) => terms.key === key);
     if (!grant) throw new RangeError('This lease does not cover that key');
     return grant.fence;
   }
@@ -62,22 +60,31 @@ export class HeldLease implements Lease {
     if (this.isReleased) return undefined;
     this.#leave();
     const losses = this.grants.map((grant) =>
-      grant.reentries.inside.length > 0 ? grant.loss() : grant.release(release),
+      grant.reentries.inside[0] ? grant.loss() : grant.release(release),
     );
     return (await Promise.all(losses)).find(Boolean);
   }
 
+  async endIfFails<Result>(work: () => Result | Promise<Result>): Promise<Result> {
+    try {
+      return await work();
+    } catch (error) {
+      await this.end();
+      throw error;
+    }
+  }
+
   async handOver(options: { forMs: number }): Promise<string> {
     assertOptions(handOverOptions, options);
-    if (this.isReleased || this.isOfGroup || this.grants.some((grant) => grant.reentries.inside.length > 1)) {
+    // A group's lease must end with its results.
+    if (this.isReleased || this.grants.some(({ terms, reentries }) => terms.job || reentries.inside[1]))
       throw new TypeError("A lease that is released, re-entered or a group's cannot be handed over");
-    }
     this.#leave();
-    for (const grant of this.grants) {
-      await grant.handOver(options.forMs).catch(async (error: unknown) => {
-        await Promise.all(this.grants.map((each) => each.release()));
-        throw error instanceof LockLostError ? error : new LockBackendError(grant.key, error);
-      });
+    try {
+      for (const grant of this.grants) await grant.handOver(options.forMs);
+    } catch (error) {
+      await Promise.all(this.grants.map((grant) => grant.release()));
+      throw error;
     }
     return encodeToken(this.grants);
   }
@@ -87,39 +94,30 @@ export class HeldLease implements Lease {
   }
 
   #leave(): void {
-    this.#noticeLoss();
+    this.#abortIfOver();
     this.isReleased = true;
-    this.#stopWatching?.();
+    this.#callerSignal?.removeEventListener('abort', this.#abortIfOver);
+    for (const grant of this.grants) grant.onLoss.delete(this.#abortIfOver);
     for (const grant of this.grants) grant.reentries.leave(this);
   }
 
-  #noticeLoss(): void {
-    const loss = this.isReleased ? undefined : this.grants.find((grant) => grant.loss())?.loss();
-    if (loss) this.#controller?.abort(loss);
-  }
+  readonly #abortIfOver = (): void => {
+    if (!this.#controller || this.isReleased) return;
+    if (this.#callerSignal?.aborted) this.#controller.abort(this.#callerSignal.reason);
+    for (const grant of this.grants) if (grant.loss()) this.#controller.abort(grant.loss());
+  };
 
   #watch(): AbortController {
-    const controller = new AbortController();
-    if (this.isReleased) return controller;
-    const onLoss = (loss: LockLostError): void => controller.abort(loss);
-    const onCancel = (): void => controller.abort(this.#callerSignal?.reason);
-    for (const grant of this.grants) grant.onLoss.add(onLoss);
-    this.#callerSignal?.addEventListener('abort', onCancel);
-    if (this.#callerSignal?.aborted) onCancel();
-    this.#stopWatching = () => {
-      for (const grant of this.grants) grant.onLoss.delete(onLoss);
-      this.#callerSignal?.removeEventListener('abort', onCancel);
-    };
-
+    this.#controller = new AbortController();
+    const { signal } = this.#controller;
+    if (this.isReleased) return this.#controller;
+    this.#callerSignal?.addEventListener('abort', this.#abortIfOver);
+    for (const grant of this.grants) grant.onLoss.add(this.#abortIfOver);
     // A signal that was saved before a freeze must tell the truth on the first look after it.
     for (const property of ['aborted', 'throwIfAborted']) {
-      Object.defineProperty(controller.signal, property, {
-        get: (): unknown => {
-          this.#noticeLoss();
-          return Reflect.get(AbortSignal.prototype, property, controller.signal);
-        },
-      });
+      const get = (): unknown => Reflect.get(AbortSignal.prototype, property, this.signal);
+      Object.defineProperty(signal, property, { get });
     }
-    return controller;
+    return this.#controller;
   }
 }

@@ -1,25 +1,22 @@
 import { finished, Readable } from 'node:stream';
 import type { Context } from 'aws-lambda';
 import * as v from 'valibot';
-import { acquireKeys, type Keys, runUnder } from './acquire.ts';
-import type { Answer } from './batcher.ts';
-import { batcherFor, type GroupIdentity, identityEntries } from './group.ts';
+import { acquireKeys, type Keys, keysSchema, runUnder } from './acquire.ts';
+import type { Answer } from './backlog.ts';
+import { batcher, type GroupIdentity, identityEntries } from './batcher.ts';
 import type { HeldLease } from './held-lease.ts';
 import type { Lease } from './lease.ts';
-import { assertOptions, callEntries, type Policy, policyEntries, type Terms, termsFor } from './options.ts';
+import { assertOptions, type Call, callEntries, type Policy, policyEntries } from './options.ts';
 import type { Serve } from './results.ts';
 import { resumeToken } from './resume.ts';
+import { termsFor } from './terms.ts';
 
 // middy is described by shape and never imported, so that the one in use is yours.
 
 export type LockContext = Context & { lock: Lease };
 type PerEvent<Event, Value> = Value | ((event: Event, context: Context) => Value);
-type Varying = Omit<Policy, 'backend'> & {
-  key?: Keys;
-  token?: string;
-  remark?: string;
-  signal?: AbortSignal;
-};
+type Varying = Omit<Policy & Call, 'backend' | 'context'> & { key?: Keys; token?: string };
+type RequestOptions = Policy & Call & { key: string; token?: string; isResuming: boolean };
 
 /** Give `key`, or a `token` to resume a lock that was handed over. All but `backend` may depend on the request. */
 export type LockedOptions<Event> = Pick<Policy, 'backend'> & {
@@ -52,33 +49,27 @@ type Hook<Event> = (request: Request<Event>) => Promise<void>;
 type Middleware<Event> = { name: string; before: Hook<Event>; after: Hook<Event>; onError: Hook<Event> };
 type Handler<Event, Result> = (event: Event, context: Context) => Promise<Result>;
 
-const perEvent = (schema: v.GenericSchema): v.GenericSchema =>
-  v.optional(v.lazy((option) => (typeof option === 'function' ? v.function() : schema)));
-
-const { backend, ...limits } = policyEntries;
-const varying = { ...limits, remark: callEntries.remark, signal: callEntries.signal };
+const { remark, signal } = callEntries;
 const entries = {
-  backend,
-  ...Object.fromEntries(Object.entries(varying).map(([name, schema]) => [name, perEvent(schema)])),
-  key: perEvent(v.union([v.string(), v.array(v.string())])),
-  token: perEvent(v.string()),
+  ...policyEntries,
+  remark,
+  signal,
+  key: v.optional(keysSchema),
+  token: v.optional(v.string()),
 };
 const group = v.strictObject({
   ...identityEntries,
   job: v.function(),
-  urgent: perEvent(v.boolean()),
+  urgent: v.optional(v.union([v.boolean(), v.function()])),
   onServed: v.optional(v.function()),
 });
-const lockOptions = v.strictObject({ ...entries, timeoutEarlyInMillis: v.optional(v.number()) });
-const lockedOptions = v.strictObject({ ...entries, group: v.optional(group) });
 
 const MIDDY_EARLY_TIMEOUT_MS = 5;
 const TIMER_SLACK_MS = 5;
 
 /** Holds a lock while the handler runs. It goes last in the chain; `locked` has no such rule. */
 export function lock<Event>(options: LockOptions<Event>): Middleware<Event> {
-  assertOptions(lockOptions, options);
-  const leaseFor = leaseSource(options);
+  const optionsFor = perRequest(options, { timeoutEarlyInMillis: v.optional(v.number()) });
   const { timeoutEarlyInMillis = MIDDY_EARLY_TIMEOUT_MS } = options;
   const leases = new WeakMap<Request<Event>, HeldLease>();
 
@@ -94,7 +85,7 @@ export function lock<Event>(options: LockOptions<Event>): Middleware<Event> {
   return {
     name: 'lock',
     async before(request) {
-      const lease = await leaseFor(request.event, request.context);
+      const lease = await leaseFor(optionsFor(request.event, request.context));
       leases.set(request, lease);
       // A copy, because callers may share one context between requests.
       request.context = { ...request.context, lock: lease };
@@ -120,46 +111,49 @@ export function locked(
   options: GroupedOptions<unknown, unknown> | (LockedOptions<unknown> & { group?: undefined }),
   work: (input: never, context: LockContext) => unknown,
 ): Handler<unknown, unknown> {
-  assertOptions(lockedOptions, options);
-  const leaseFor = leaseSource(options);
-  if (options.group) return lockedGroup(options, work);
-  return async (event, context = {} as Context) => {
-    const lease = await leaseFor(event, context);
-    const response = await runUnder(lease, () => work(event as never, { ...context, lock: lease }));
-    await releaseAfter(response, lease);
-    return response;
-  };
-}
-
-function lockedGroup<Event>(
-  options: GroupedOptions<Event, unknown>,
-  serve: (jobs: never, context: LockContext) => unknown,
-): Handler<Event, unknown> {
+  const optionsFor = perRequest(options, { group: v.optional(group) });
+  if (!options.group) {
+    return async (event, context = {} as Context) => {
+      const lease = await leaseFor(optionsFor(event, context));
+      const response = await runUnder(lease, () => work(event as never, { ...context, lock: lease }));
+      await releaseAfter(response, lease);
+      return response;
+    };
+  }
   const { job, urgent, onServed } = options.group;
-  const batcher = batcherFor(options.group);
+  const submit = batcher(options.group);
   return async (event, context = {} as Context) => {
-    const answer = await batcher.submit(
-      valueFor(options.key, event, context),
-      job(event, context),
-      termsOf(options, event, context, valueFor(urgent, event, context)),
-      (jobs, lease) => serve(jobs, { ...context, lock: lease }),
-    );
+    const isUrgent = typeof urgent === 'function' ? urgent(event, context) : urgent;
+    const call = { ...optionsFor(event, context), urgent: isUrgent };
+    const answer = await submit(call, job(event, context), (jobs, lock) => work(jobs, { ...context, lock }));
     onServed?.(answer, event);
     return answer.result;
   };
 }
 
-function leaseSource<Event>(
+/** Checks the options that are values now, and those that are functions when a request has made them values. */
+function perRequest<Event>(
   options: LockedOptions<Event>,
-): (event: Event, context: Context & { lock?: Lease }) => Promise<HeldLease> {
-  const { key, token } = options;
-  if ((key === undefined) === (token === undefined))
+  more: v.ObjectEntries,
+): (event: Event, context: Context) => RequestOptions {
+  const varying = Object.entries<unknown>(options).filter(
+    (entry): entry is [string, (event: Event, context: Context) => unknown] =>
+      entry[0] in entries && typeof entry[1] === 'function',
+  );
+  const unknownYet = Object.fromEntries(varying.map(([name]) => [name, undefined]));
+  assertOptions(v.strictObject({ ...entries, ...more }), { ...options, ...unknownYet });
+  if ((options.key === undefined) === (options.token === undefined))
     throw new TypeError('Lock option "key": give it or "token"');
-  return (event, context) =>
-    token
-      ? resumeToken(valueFor(token, event, context), termsOf(options, event, context))
-      : acquireKeys(valueFor(key, event, context) as Keys, termsOf(options, event, context), context.lock);
+  const schema = v.pick(v.object(entries), Object.keys(unknownYet) as [keyof typeof entries]);
+  return (event, context) => {
+    const values = Object.fromEntries(varying.map(([name, valueFor]) => [name, valueFor(event, context)]));
+    assertOptions(schema, values);
+    return { ...options, ...values, context, isResuming: options.key === undefined } as RequestOptions;
+  };
 }
+
+const leaseFor = (options: RequestOptions): Promise<HeldLease> =>
+  options.isResuming ? resumeToken(options.token, termsFor(options)) : acquireKeys(options);
 
 /** A response that is a stream, or has one as its body, does its work while it is read. */
 async function releaseAfter(response: unknown, lease?: HeldLease): Promise<void> {
@@ -168,23 +162,4 @@ async function releaseAfter(response: unknown, lease?: HeldLease): Promise<void>
   );
   if (stream) finished(stream as Readable, () => lease?.end());
   else await lease?.release();
-}
-
-function valueFor<Event, Value>(option: PerEvent<Event, Value>, event: Event, context: Context): Value {
-  return typeof option === 'function' ? Reflect.apply(option, undefined, [event, context]) : option;
-}
-
-function termsOf<Event>(
-  options: LockedOptions<Event>,
-  event: Event,
-  context: Context,
-  urgent?: boolean,
-): Terms {
-  const values: Record<string, unknown> = { backend: options.backend, context, urgent };
-  for (const [name, schema] of Object.entries(varying)) {
-    const option = options[name as keyof typeof varying];
-    values[name] = valueFor<Event, unknown>(option, event, context);
-    if (values[name] !== option && !v.is(schema, values[name])) assertOptions(v.object(varying), values);
-  }
-  return termsFor(values as unknown as Policy, values);
 }

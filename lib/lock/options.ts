@@ -1,7 +1,6 @@
-import { hostname } from 'node:os';
 import * as v from 'valibot';
-import { MAX_INT32, nowMs } from '../clock.ts';
-import type { Holder, LockBackend } from './backend.ts';
+import { MAX_INT32 } from '../clock.ts';
+import type { LockBackend } from './backend.ts';
 import type { Lease } from './lease.ts';
 
 export interface Policy {
@@ -44,21 +43,7 @@ export interface GroupedCall extends Call {
   urgent?: boolean;
 }
 
-/** The options of one call, with their defaults. Times are on the clock of `nowMs`. */
-export interface Terms extends Required<Omit<Policy, 'waitMs' | 'mode'>> {
-  holder: Holder;
-  isUrgent: boolean;
-  signal?: AbortSignal;
-  startedAtMs: number;
-  waitUntilMs: number;
-  deadlineMs: number;
-}
-
 const MAX_KEY_BYTES = 1024;
-const MAX_REMARK_LENGTH = 255;
-/** Kept back from the wait, to do the work or to withdraw and answer. */
-const RESERVE_MS = 500;
-const HOST = hostname();
 
 export const whole = (min: number): v.GenericSchema<number> =>
   v.pipe(v.number(), v.integer(), v.minValue(min), v.maxValue(MAX_INT32));
@@ -92,30 +77,4 @@ export function assertKey(key: unknown): asserts key is string {
   const isText = typeof key === 'string' && key !== '' && !/\p{Cs}/u.test(key);
   if (isText && Buffer.byteLength(key) <= MAX_KEY_BYTES) return;
   throw new TypeError(`A lock key must be well-formed text of 1 to ${MAX_KEY_BYTES} bytes`);
-}
-
-export function termsFor(policy: Policy, { signal, remark, context, urgent = false }: GroupedCall): Terms {
-  const startedAtMs = nowMs();
-  const remainingMs = context?.getRemainingTimeInMillis?.() ?? Number.POSITIVE_INFINITY;
-  const waitMs = Math.min(policy.waitMs ?? 10_000, remainingMs - Math.min(RESERVE_MS, remainingMs / 4));
-  return {
-    backend: policy.backend,
-    permits: policy.permits ?? (policy.mode === 'shared' ? MAX_INT32 : 1),
-    leaseMs: policy.leaseMs ?? 10_000,
-    minHoldMs: policy.minHoldMs ?? 0,
-    maxHoldMs: policy.maxHoldMs ?? 15 * 60_000,
-    maxQueue: policy.maxQueue ?? 10_000,
-    signal,
-    isUrgent: urgent,
-    startedAtMs,
-    waitUntilMs: startedAtMs + waitMs,
-    deadlineMs: startedAtMs + remainingMs,
-    holder: {
-      host: HOST,
-      pid: process.pid,
-      functionName: context?.functionName,
-      requestId: context?.awsRequestId,
-      remark: remark?.slice(0, MAX_REMARK_LENGTH),
-    },
-  };
 }

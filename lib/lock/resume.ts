@@ -1,18 +1,10 @@
 import * as v from 'valibot';
 import { msUntil, nowMs } from '../clock.ts';
-import { LockBackendError, LockLostError } from './errors.ts';
-import { Grant, leaseMsAt } from './grant.ts';
+import { assertRenewed, firstLeaseMs, Grant } from './grant.ts';
 import { HeldLease } from './held-lease.ts';
 import type { Lease } from './lease.ts';
-import {
-  assertOptions,
-  type Call,
-  callEntries,
-  type Policy,
-  policyEntries,
-  type Terms,
-  termsFor,
-} from './options.ts';
+import { assertOptions, type Call, callEntries, type Policy, policyEntries } from './options.ts';
+import { type Terms, termsFor } from './terms.ts';
 import { decodeToken, type HandedOver } from './token.ts';
 
 export interface ResumeOptions extends Pick<Policy, 'backend' | 'leaseMs' | 'maxHoldMs'>, Call {
@@ -26,30 +18,27 @@ const resumeOptions = v.strictObject({ backend, leaseMs, maxHoldMs, ...callEntri
 /** Goes on holding a lock that was handed over. Rejects with `LockLostError` if that has expired or been resumed. */
 export async function resume(options: ResumeOptions): Promise<Lease> {
   assertOptions(resumeOptions, options);
-  return resumeToken(options.token, termsFor(options, options));
+  return resumeToken(options.token, termsFor(options));
 }
 
 export async function resumeToken(token: unknown, terms: Terms): Promise<HeldLease> {
   terms.signal?.throwIfAborted();
   const lease = new HeldLease(terms.signal);
-  try {
-    for (const handedOver of decodeToken(token)) await lease.add(await takeOver(handedOver, terms));
-  } catch (error) {
-    await lease.end();
-    throw error;
-  }
+  for (const handedOver of decodeToken(token))
+    await lease.add(await lease.endIfFails(() => takeOver(handedOver, terms)));
   return lease;
 }
 
 async function takeOver({ key, id, fence, permits, keepUntilMs }: HandedOver, given: Terms): Promise<Grant> {
-  const terms = { ...given, permits, minHoldMs: msUntil(keepUntilMs) };
-  const request = terms.backend.request({ key, holder: terms.holder, permits, keepMs: 0, maxQueue: 0 });
+  const terms = { ...given, key, permits, minHoldMs: msUntil(keepUntilMs) };
+  const request = terms.backend.request({ ...terms, keepMs: 0 });
   const askedAtMs = nowMs();
-  const failure = await request.renew(Math.max(leaseMsAt(askedAtMs, terms), terms.minHoldMs), id).then(
-    (isOurs) => (isOurs ? undefined : new LockLostError(key)),
-    (cause: unknown) => new LockBackendError(key, cause),
+  const renewal = Promise.resolve(request.connect()).then(() =>
+    request.renew(firstLeaseMs(askedAtMs, terms), id),
   );
-  if (!failure) return new Grant(key, fence, request, terms, askedAtMs);
-  request.close();
-  throw failure;
+  await assertRenewed(key, renewal).catch((error: unknown) => {
+    request.close();
+    throw error;
+  });
+  return new Grant(request, terms, fence, askedAtMs);
 }

@@ -1,20 +1,20 @@
 import { MAX_INT32, msUntil, nowMs, waitFor, within } from '../clock.ts';
-import {
-  CLAIM_WINDOW_MS,
-  type Granted,
-  type Job,
-  type LockRequest,
-  type Served,
-  type Status,
-} from './backend.ts';
-import { LockBackendError, LockBusyError, LockOutcomeUnknownError } from './errors.ts';
-import { Grant, leaseMsAt } from './grant.ts';
-import type { Terms } from './options.ts';
+import { CLAIM_WINDOW_MS, type Granted, type LockRequest, type Status } from './backend.ts';
+import { LockBackendError, LockOutcomeUnknownError } from './errors.ts';
+import { firstLeaseMs, Grant, leaseMsAt } from './grant.ts';
+import { hasGivenUp, type KeyTerms, reasonToGiveUp } from './terms.ts';
+
+export interface Waiter extends KeyTerms {
+  /** An earlier waiter of this process. Until that has settled, it does the watching for both. */
+  ahead?: Promise<unknown>;
+  /** A holder has its job, so it is too late to withdraw. */
+  isTaken?: boolean;
+}
 
 export type Turn = Granted & { grant: Grant };
 
-/** How a request ended without a turn. `cause` is a failure of the backend. */
-type Ending = { state: Exclude<Status['state'], 'granted' | 'served'>; cause?: unknown };
+/** How a request ended. `cause` is a failure of the backend. */
+type Ending = Turn | (Exclude<Status, Granted> & { cause?: unknown });
 
 /** The longest that a lost wake-up or a dead waiter goes unnoticed. */
 const CHECK_INTERVAL_MS = 1000;
@@ -25,143 +25,87 @@ const GRACE_MS = 250;
 /** Only the reply can tell whether a job ran, which is worth a longer wait. */
 const JOB_GRACE_MS = 3000;
 
-/** One caller's way through a key's queue, until it holds the key or its job has been served. */
-export class Waiter {
-  /** True once a holder may have run the job without our learning the result. */
-  jobMayHaveRun = false;
-  readonly #key: string;
-  readonly #terms: Terms;
-  readonly #job?: Job;
-  readonly #ahead?: Promise<unknown>;
-  #waitUntilMs = 0;
-  #isTaken = false;
+/**
+ * Resolves when the waiter holds its key, or another holder has served its job. A request that is skipped or
+ * forgotten is followed by another, at the back of the queue; `mayHaveRun` says that a holder may have had it.
+ */
+export async function waitForTurn(waiter: Waiter): Promise<[turn: Turn | string, mayHaveRun: boolean]> {
+  const { backend, key, job } = waiter;
+  waiter.signal?.throwIfAborted();
+  for (let mayHaveRun = false; ; ) {
+    const waitMs = msUntil(waiter.waitUntilMs);
+    const maxQueue = waitMs === 0 ? 0 : waiter.isUrgent ? MAX_INT32 : waiter.maxQueue;
+    const request = backend.request({ ...waiter, keepMs: waitMs + GRACE_MS, maxQueue });
+    const ending = await attempt(request, waiter);
+    if (job)
+      mayHaveRun ||= ending.state === 'missing' || ending.state === 'waiting' || request.wasInterrupted();
+    if (ending.state === 'granted') return [ending, mayHaveRun];
+    request.close();
+    if (ending.state === 'served') return [ending.result, mayHaveRun];
 
-  /** Until `ahead`, an earlier waiter of this process, has settled, it does the watching for both. */
-  constructor(key: string, terms: Terms, { job, ahead }: { job?: Job; ahead?: Promise<unknown> }) {
-    this.#key = key;
-    this.#terms = terms;
-    this.#job = job;
-    this.#ahead = ahead;
-  }
-
-  /** A request that is skipped or forgotten is followed by another, at the back of the queue. */
-  async turn(): Promise<Turn | Served> {
-    this.#terms.signal?.throwIfAborted();
-    for (;;) {
-      const request = this.#newRequest();
-      const ending = await this.#follow(request).catch((cause: unknown) => recover(request, cause));
-      const isUnknown = ending.state === 'missing' || ending.state === 'waiting';
-      if (this.#job) this.jobMayHaveRun ||= isUnknown || request.wasInterrupted();
-      if (ending.state === 'granted') return ending;
-      request.close();
-      if (ending.state === 'served') return ending;
-
-      const mayRunAgain = !this.jobMayHaveRun || this.#job?.idempotent;
-      if (ending.state === 'refused' || ending.cause || !mayRunAgain || this.#hasGivenUp())
-        throw this.#failure(ending);
-    }
-  }
-
-  #newRequest(): LockRequest {
-    const { backend, holder, permits, maxQueue, waitUntilMs, signal, isUrgent } = this.#terms;
-    const waitMs = msUntil(waitUntilMs);
-    this.#isTaken = false;
-    this.#waitUntilMs = waitUntilMs;
-    return backend.request({
-      key: this.#key,
-      holder,
-      permits,
-      keepMs: waitMs + GRACE_MS,
-      maxQueue: waitMs === 0 ? 0 : isUrgent ? MAX_INT32 : maxQueue,
-      isUrgent,
-      isAbortable: signal !== undefined,
-      job: this.#job,
-    });
-  }
-
-  async #follow(request: LockRequest): Promise<Turn | Served | Ending> {
-    for (;;) {
-      const askedAtMs = nowMs();
-      const status = await this.#inTime(request.enter(this.#firstLeaseMs(askedAtMs)));
-      if (status.state === 'granted') return this.#accept(request, status, askedAtMs);
-      if (status.state !== 'waiting') return status;
-
-      const news = await this.#wait(request, status.checkInMs);
-      if (news?.state === 'served') return news;
-      if (this.#hasGivenUp()) {
-        const left = await this.#leave(request);
-        if (left.state !== 'waiting' || this.#isTaken) return left;
-        // The limit is on waiting for a turn. A job that got its turn in time is given a lease to finish.
-        this.#isTaken = true;
-        this.#waitUntilMs = Math.min(nowMs() + this.#terms.leaseMs, this.#terms.deadlineMs - GRACE_MS);
-      } else if (news && msUntil(news.claimByMs ?? 0) > CLAIM_WINDOW_MS / 2) {
-        return this.#startWhileClaiming(request, news);
-      }
-    }
-  }
-
-  async #wait(request: LockRequest, checkInMs: number): Promise<Granted | Served | undefined> {
-    const signal = this.#isTaken ? undefined : this.#terms.signal;
-    const checkAtMs = Math.min(nowMs() + Math.min(checkInMs, CHECK_INTERVAL_MS), this.#waitUntilMs);
-    if (this.#ahead) await waitFor(this.#ahead, msUntil(this.#waitUntilMs), signal);
-    return waitFor(request.wait(), msUntil(checkAtMs), signal);
-  }
-
-  async #accept(request: LockRequest, granted: Granted, askedAtMs: number): Promise<Turn | Ending> {
-    const isInTime = nowMs() < askedAtMs + leaseMsAt(askedAtMs, this.#terms);
-    // A grant that came with other callers' jobs must serve them, whatever its own caller wants by now.
-    const isWanted = granted.jobs.length > 0 || !this.#terms.signal?.aborted;
-    if (isInTime && isWanted) return this.#turnOf(request, granted, askedAtMs);
-    await this.#leave(request);
-    return { state: 'withdrawn' };
-  }
-
-  /** The lease has a while to run yet, so the work need not wait for the claim's round trip. */
-  #startWhileClaiming(request: LockRequest, granted: Granted): Turn {
-    const askedAtMs = nowMs();
-    const claim = request.renew(this.#firstLeaseMs(askedAtMs));
-    const turn = this.#turnOf(request, granted, askedAtMs);
-    within(msUntil(granted.claimByMs ?? 0), claim).then(
-      (isClaimed) => isClaimed || turn.grant.lose(),
-      (cause: unknown) => turn.grant.lose(cause),
-    );
-    return turn;
-  }
-
-  #turnOf(request: LockRequest, granted: Granted, askedAtMs: number): Turn {
-    return { ...granted, grant: new Grant(this.#key, granted.fence, request, this.#terms, askedAtMs) };
-  }
-
-  #firstLeaseMs(askedAtMs: number): number {
-    return Math.max(leaseMsAt(askedAtMs, this.#terms), this.#terms.minHoldMs);
-  }
-
-  #leave(request: LockRequest): Promise<Served | Ending> {
-    return this.#inTime(request.leave()) as Promise<Served | Ending>;
-  }
-
-  #inTime(reply: Promise<Status>): Promise<Status> {
-    const { startedAtMs, deadlineMs } = this.#terms;
-    const graceMs = this.#job ? JOB_GRACE_MS : GRACE_MS;
-    const answerByMs = Math.max(this.#waitUntilMs + graceMs, nowMs() + graceMs, startedAtMs + FIRST_REPLY_MS);
-    return within(Math.min(msUntil(Math.min(answerByMs, deadlineMs)), MAX_INT32), reply);
-  }
-
-  #hasGivenUp(): boolean {
-    // Timers may fire up to a millisecond early.
-    return nowMs() + 1 >= this.#waitUntilMs || (!this.#isTaken && this.#terms.signal?.aborted === true);
-  }
-
-  #failure({ cause }: Ending): unknown {
-    const backendError = cause ? new LockBackendError(this.#key, cause) : undefined;
-    if (this.jobMayHaveRun) return new LockOutcomeUnknownError(this.#key, backendError);
-    const { signal } = this.#terms;
-    return backendError ?? (signal?.aborted ? signal.reason : new LockBusyError(this.#key));
+    const failure = ending.cause ? new LockBackendError(key, ending.cause) : undefined;
+    const mayRunAgain = !mayHaveRun || job?.idempotent;
+    if (mayRunAgain && !failure && ending.state !== 'refused' && !hasGivenUp(waiter)) continue;
+    throw mayHaveRun ? new LockOutcomeUnknownError(key, failure) : (failure ?? reasonToGiveUp(waiter));
   }
 }
 
-/** The call that failed may still arrive, so a withdrawal goes after it. */
-async function recover(request: LockRequest, cause: unknown): Promise<Served | Ending> {
-  const left = await within(GRACE_MS, request.leave()).catch((): Status => ({ state: 'missing' }));
-  return left.state === 'served' ? left : ({ state: left.state, cause } as Ending);
+async function attempt(request: LockRequest, waiter: Waiter): Promise<Ending> {
+  let isConnected = false;
+  try {
+    const connecting = request.connect();
+    if (connecting) await inTime(connecting, waiter);
+    isConnected = true;
+    return await follow(request, waiter);
+  } catch (cause) {
+    if (!isConnected) return { state: 'refused', cause };
+    // The call that failed may still arrive, so a withdrawal goes after it.
+    const left = await within(GRACE_MS, request.leave()).catch(() => ({ state: 'missing' }));
+    return { ...left, cause } as Ending;
+  }
+}
+
+async function follow(request: LockRequest, waiter: Waiter): Promise<Ending> {
+  const { ahead, signal, waitUntilMs } = waiter;
+  for (;;) {
+    const askedAtMs = nowMs();
+    const status = await inTime(request.enter(firstLeaseMs(askedAtMs, waiter)), waiter);
+    if (status.state === 'granted') return accept(request, waiter, status, askedAtMs);
+    if (status.state !== 'waiting') return status;
+
+    const checkAtMs = Math.min(nowMs() + Math.min(status.checkInMs, CHECK_INTERVAL_MS), waitUntilMs);
+    if (ahead) await waitFor(ahead, msUntil(waitUntilMs), signal);
+    const news = await waitFor(request.wait(), msUntil(checkAtMs), signal);
+    if (news?.state === 'served') return news;
+    if (hasGivenUp(waiter)) return withdraw(request, waiter);
+    // When an offer has a while to run yet, the work need not wait for the claim's round trip.
+    if (news?.claimByMs && msUntil(news.claimByMs) > CLAIM_WINDOW_MS / 2)
+      return { ...news, grant: Grant.claim(request, waiter, news.fence, news.claimByMs) };
+  }
+}
+
+async function accept(request: LockRequest, waiter: Waiter, granted: Granted, atMs: number): Promise<Ending> {
+  const isInTime = nowMs() < atMs + leaseMsAt(atMs, waiter);
+  // A grant that came with other callers' jobs must serve them, whatever its own caller wants by now.
+  const isWanted = granted.jobs.length > 0 || !waiter.signal?.aborted;
+  if (isInTime && isWanted) return { ...granted, grant: new Grant(request, waiter, granted.fence, atMs) };
+  await inTime(request.leave(), waiter);
+  return { state: 'withdrawn' };
+}
+
+/** The limit is on waiting for a turn. A job that got its turn in time is given a lease to finish. */
+async function withdraw(request: LockRequest, waiter: Waiter): Promise<Ending> {
+  const left = (await inTime(request.leave(), waiter)) as Ending;
+  if (left.state !== 'waiting' || waiter.isTaken) return left;
+  const waitUntilMs = Math.min(nowMs() + waiter.leaseMs, waiter.deadlineMs - GRACE_MS);
+  return follow(request, { ...waiter, waitUntilMs, signal: undefined, isTaken: true });
+}
+
+function inTime<Reply>(reply: Promise<Reply>, waiter: Waiter): Promise<Reply> {
+  const graceEndsAtMs = Math.max(waiter.waitUntilMs, nowMs()) + (waiter.job ? JOB_GRACE_MS : GRACE_MS);
+  const answerByMs = Math.min(
+    Math.max(graceEndsAtMs, waiter.startedAtMs + FIRST_REPLY_MS),
+    waiter.deadlineMs,
+  );
+  return within(Math.min(msUntil(answerByMs), MAX_INT32), reply);
 }

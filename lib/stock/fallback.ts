@@ -38,9 +38,16 @@ export function withFallback(
 
   /** A request that ends as withdrawn or missing is followed by another, which then comes from the fallback. */
   function watched(request: LockRequest): LockRequest {
+    let isUnreachable = false;
     return {
       id: request.id,
+      connect: () =>
+        request.connect()?.catch((error: unknown) => {
+          markDown(error);
+          isUnreachable = true;
+        }),
       async enter(leaseMs) {
+        if (isUnreachable) return { state: 'withdrawn' };
         try {
           const status = await request.enter(leaseMs);
           if (status.state !== 'refused' || !status.cause) return status;

@@ -1,12 +1,12 @@
 import { randomBytes } from 'node:crypto';
 import { isCurrent, migrate, type Schema } from '../../db/migrations.ts';
 import { literal, type Mysql2Pool, NOW_MS, poolLike } from '../../db/mysql.ts';
-import type { ListedHolder, LockBackend } from '../backend.ts';
-import { describeHolder, listed } from '../replies.ts';
+import type { LockBackend } from '../backend.ts';
+import { listed, type StoredLease } from '../replies.ts';
 import { ENTER, TAKE_TURN } from './enter.ts';
-import { FORCE_RELEASE, LEAVE, REAP, RENEW } from './leave.ts';
+import { forceReleaseSql, LEAVE, REAP } from './leave.ts';
 import { migrations } from './migrations.ts';
-import { MysqlRequest } from './request.ts';
+import { mysqlRequest } from './request.ts';
 import { Sessions } from './sessions.ts';
 
 export type { Mysql2Pool };
@@ -21,7 +21,7 @@ export interface MysqlLockBackend extends LockBackend {
 const schema: Schema = {
   component: 'lock',
   migrations,
-  procedures: [TAKE_TURN, ENTER, RENEW, LEAVE, FORCE_RELEASE, REAP],
+  procedures: [TAKE_TURN, ENTER, LEAVE, REAP],
   disposableTables: ['stocklock_locks', 'stocklock_leases', 'stocklock_waiters', 'stocklock_results'],
 };
 
@@ -44,7 +44,10 @@ export function mysqlLocks(pool: Mysql2Pool): MysqlLockBackend {
   async function run<Row>(sql: string): Promise<Row[]> {
     const session = sessions.borrow(true);
     try {
-      return await (await sessions.opened(session)).send<Row>({ key: '', sql: () => sql });
+      return await (session.isOpen ? session : await sessions.open(session)).send<Row>({
+        key: '',
+        sql: () => sql,
+      });
     } finally {
       sessions.giveBack(session);
     }
@@ -53,19 +56,17 @@ export function mysqlLocks(pool: Mysql2Pool): MysqlLockBackend {
   return {
     // Padded, so that a client's new rows are neighbours in the index.
     request: (options) =>
-      new MysqlRequest(sessions, `${client}:${String(++lastRequest).padStart(9, '0')}`, options),
-    forceRelease: async (key) => Number(await run(`CALL ${FORCE_RELEASE.name}(${literal(key)})`)) > 0,
+      mysqlRequest(sessions, `${client}:${String(++lastRequest).padStart(9, '0')}`, options),
+    forceRelease: async (key) => Number(await run(forceReleaseSql(literal(key)))) > 0,
     async list(keys) {
-      const locks = new Map<string, { holders: ListedHolder[]; queueLength: number }>();
-      for (const [key, holder, number, expiresAtMs] of await run<[string, string | null, number, number]>(
-        LIST,
-      )) {
-        const lock = locks.get(key) ?? { holders: [], queueLength: 0 };
-        if (holder) lock.holders.push(describeHolder(JSON.parse(holder), number, expiresAtMs));
+      const locks = new Map<string, { leases: StoredLease[]; queueLength: number }>();
+      for (const [key, holder, number, expiresAtMs] of await run<[string, string, number, number]>(LIST)) {
+        const lock = locks.get(key) ?? { leases: [], queueLength: 0 };
+        if (holder) lock.leases.push([JSON.parse(holder), number, expiresAtMs]);
         else lock.queueLength = number;
         if (keys?.includes(key) ?? true) locks.set(key, lock);
       }
-      return [...locks].flatMap(([key, { holders, queueLength }]) => listed(key, holders, queueLength));
+      return [...locks].flatMap(([key, { leases, queueLength }]) => listed(key, leases, queueLength));
     },
     async reap(limit = 1000) {
       const [[locks, waiters]] = (await run(`CALL ${REAP.name}(${Number(limit)}, 0)`)) as [[number, number]];

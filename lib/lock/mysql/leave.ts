@@ -5,17 +5,9 @@ import { CLAIM_WINDOW_MS, RESULT_TTL_MS } from '../backend.ts';
 /** A lock's row is kept this long, so that its fence grows even if the clock steps back. */
 const IDLE_ROW_MS = 60_000;
 
-export const RENEW: Procedure = {
-  name: 'stocklock_lock_renew_v2',
-  parameters:
-    'p_name VARBINARY(1024), p_id VARBINARY(64), p_from_id VARBINARY(64), p_lease_ms BIGINT, p_holder BLOB',
-  body: `BEGIN
-    DECLARE v_now BIGINT DEFAULT ${NOW_MS};
-    UPDATE stocklock_leases SET id = p_id, holder = p_holder, expires_at_ms = v_now + p_lease_ms
-      WHERE name = p_name AND id IN (p_id, p_from_id) AND expires_at_ms > v_now;
-    SELECT IF(ROW_COUNT() = 1, 'renewed', 'lost');
-  END`,
-};
+/** Wakes whoever blocks on the request `id`, or on the crowd that its session watches for. */
+export const releaseUserLocks = (id: string): string =>
+  `RELEASE_LOCK(${id}), RELEASE_LOCK(IFNULL(@stocklock_crowd, ${id})), @stocklock_crowd := NULL`;
 
 /** `p_results` is JSON: [[id, result], ...]. A waiter leaves without the lock's row, which a crowd would keep busy. */
 export const LEAVE: Procedure = {
@@ -56,7 +48,7 @@ export const LEAVE: Procedure = {
       END IF;
     END IF;
     IF p_is_alone THEN COMMIT; END IF;
-    DO RELEASE_LOCK(p_id), RELEASE_LOCK(IFNULL(@stocklock_crowd, p_id)), @stocklock_crowd := NULL;
+    DO ${releaseUserLocks('p_id')};
     SELECT v_status;
 
     -- Now and then, so that the tables stay small without a reaper too.
@@ -70,15 +62,10 @@ export const LEAVE: Procedure = {
 };
 
 /** The first waiter may be blocked on the holder that hangs, so it gets a second more to claim the lock. */
-export const FORCE_RELEASE: Procedure = {
-  name: 'stocklock_lock_force_release_v2',
-  parameters: 'p_name VARBINARY(1024)',
-  body: `BEGIN
-    UPDATE stocklock_locks SET claim_by_ms = ${NOW_MS} + ${1000 + CLAIM_WINDOW_MS} WHERE name = p_name;
-    DELETE FROM stocklock_leases WHERE name = p_name AND expires_at_ms > ${NOW_MS};
-    SELECT ROW_COUNT();
-  END`,
-};
+export const forceReleaseSql = (name: string): string => `
+  UPDATE stocklock_locks SET claim_by_ms = ${NOW_MS} + ${1000 + CLAIM_WINDOW_MS} WHERE name = ${name};
+  DELETE FROM stocklock_leases WHERE name = ${name} AND expires_at_ms > ${NOW_MS};
+  SELECT ROW_COUNT()`;
 
 /** Returns how many leases and waiters it removed, of those that ended `p_age_ms` ago or more. */
 export const REAP: Procedure = {

@@ -37,8 +37,7 @@ export class Sessions {
   }
 
   /** `session` once it is open, or any that is when the server gives no more connections. */
-  async opened(session: Session): Promise<Session> {
-    if (session.isOpen) return session;
+  open(session: Session): Promise<Session> {
     return session.open().then(
       () => session,
       (error: unknown) => this.#all.find(({ isOpen }) => isOpen) ?? Promise.reject(error),

@@ -1,17 +1,10 @@
 import type { EventEmitter } from 'node:events';
-import { within } from '../../clock.ts';
-import {
-  connected,
-  type IoredisClient,
-  ioredisClient,
-  REPLY_TIMEOUT_MS,
-  taggedNames,
-} from '../../db/redis.ts';
+import { connected, type IoredisClient, ioredisClient, taggedNames } from '../../db/redis.ts';
 import type { LockBackend, LockStatus } from '../backend.ts';
-import { describeHolder, listed } from '../replies.ts';
-import { RedisRequest, type Server } from './request.ts';
-import { CHANNEL_PREFIX, KEY_PREFIX, keysOf, script } from './script.ts';
-import { Subscriber } from './subscriber.ts';
+import { listed } from '../replies.ts';
+import { Client } from './client.ts';
+import { redisRequest } from './request.ts';
+import { CHANNEL_PREFIX, KEY_PREFIX, keysOf } from './script.ts';
 
 export type { IoredisClient };
 
@@ -23,57 +16,41 @@ export interface RedisLockBackend extends LockBackend {
 const LOCKS_AT_ONCE = 200;
 
 /** Locks in Redis, on your ioredis client. The first wait opens one more connection, for wake-ups. */
-export function redisLocks(client: IoredisClient): RedisLockBackend {
-  const redis = ioredisClient(client);
-  const subscriber = new Subscriber(redis);
-  const publish = (channel: string, message: string): Promise<number> =>
-    within(REPLY_TIMEOUT_MS, redis.publish(channel, message));
-
-  const call: Server['call'] = async (key, args) => {
-    const [reply, undelivered] = await script.run(redis, keysOf(key), args);
-    if (undelivered[0]) await Promise.allSettled(undelivered.map((each) => publish(...each)));
-    return reply.split('\n');
-  };
-  const server: Server = { redis, subscriber, disconnections: 0, call };
-  let lastRequest = 0;
-
-  const events: EventEmitter = redis;
+export function redisLocks(ioredis: IoredisClient): RedisLockBackend {
+  const client = new Client(ioredisClient(ioredis));
+  const events: EventEmitter = client.redis;
   const onDisconnect = (): void => {
-    server.disconnections++;
-    subscriber.close();
+    client.disconnections++;
+    client.unsubscribe();
   };
   events.on('close', onDisconnect).on('-node', onDisconnect);
 
-  async function* callOnEach(name: string, among?: string[]): AsyncGenerator<[key: string, reply: string[]]> {
-    await connected(redis);
-    const keys = among?.slice() ?? (await taggedNames(redis, KEY_PREFIX, ''));
-    while (keys.length > 0) {
-      const some = keys.splice(0, LOCKS_AT_ONCE);
-      yield* await Promise.all(
-        some.map(async (key): Promise<[string, string[]]> => [key, await call(key, [name])]),
-      );
-    }
+  /** Yields each key with the lines of its reply. */
+  async function* callOnEach(name: string, among?: string[]): AsyncGenerator<string[]> {
+    await connected(client.redis);
+    const keys = among?.slice() ?? (await taggedNames(client.redis, KEY_PREFIX, ''));
+    const callOn = async (key: string): Promise<string[]> => [
+      key,
+      ...(await client.call(keysOf(key), [name])),
+    ];
+    while (keys.length > 0) yield* await Promise.all(keys.splice(0, LOCKS_AT_ONCE).map(callOn));
   }
 
   return {
-    request: (options) => new RedisRequest(server, `${subscriber.client}:${++lastRequest}`, options),
+    request: (options) => redisRequest(client, options),
     async forceRelease(key) {
-      await connected(redis);
-      return (await call(key, ['forceRelease']))[0] === 'true';
+      await connected(client.redis);
+      return (await client.call(keysOf(key), ['forceRelease']))[0] === 'true';
     },
     async list(keys) {
       const inUse: LockStatus[] = [];
-      for await (const [key, [queueLength, ...holders]] of callOnEach('inspect', keys)) {
-        const described = holders.map((json) =>
-          describeHolder(...(JSON.parse(json) as Parameters<typeof describeHolder>)),
-        );
-        inUse.push(...listed(key, described, Number(queueLength)));
-      }
+      for await (const [key = '', queueLength, ...leases] of callOnEach('inspect', keys))
+        inUse.push(...listed(key, JSON.parse(`[${leases}]`), Number(queueLength)));
       return inUse;
     },
     async reap(limit = 1000) {
       const reaped = { locks: 0, waiters: 0 };
-      for await (const [, [locks, waiters]] of callOnEach('reap')) {
+      for await (const [, locks, waiters] of callOnEach('reap')) {
         reaped.locks += Number(locks);
         reaped.waiters += Number(waiters);
         if (Math.max(reaped.locks, reaped.waiters) >= limit) break;
@@ -81,13 +58,13 @@ export function redisLocks(client: IoredisClient): RedisLockBackend {
       return reaped;
     },
     mayUseChannels: () =>
-      publish(CHANNEL_PREFIX + subscriber.client, '').then(
+      client.publish(CHANNEL_PREFIX + client.name, '').then(
         () => true,
         (error: Error) => !error.message.startsWith('NOPERM'),
       ),
     close() {
       events.off('close', onDisconnect).off('-node', onDisconnect);
-      subscriber.close();
+      client.unsubscribe();
     },
   };
 }

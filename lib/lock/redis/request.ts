@@ -1,150 +1,98 @@
 import { msUntil, nowMs } from '../../clock.ts';
-import {
-  connected,
-  hasSentEverything,
-  type RedisClient,
-  refusalOf,
-  type ScriptArgument,
-  sendNow,
-} from '../../db/redis.ts';
-import type { Granted, LockRequest, Release, RequestOptions, Served, Status } from '../backend.ts';
+import { connected, hasSentEverything, refusalOf, type ScriptArgument, sendNow } from '../../db/redis.ts';
+import type { Granted, LockRequest, RequestOptions, Status } from '../backend.ts';
 import { parseStatus } from '../replies.ts';
+import type { Client } from './client.ts';
 import { IDLE_TTL_MS, keysOf } from './script.ts';
-import type { Subscriber } from './subscriber.ts';
-
-/** What a backend's requests share. */
-export interface Server {
-  redis: RedisClient;
-  subscriber: Subscriber;
-  disconnections: number;
-  /** Runs one of the script's calls on a key, and returns the lines of its reply. */
-  call(key: string, args: ScriptArgument[]): Promise<string[]>;
-}
 
 /** How often a waiter checks while there is no subscription. It must be well inside the claim window. */
 const POLL_MS = 100;
 
-export class RedisRequest implements LockRequest {
-  readonly id: string;
-  readonly #server: Server;
-  readonly #options: RequestOptions;
-  readonly #group: string;
-  /** Set when the join is sent. */
-  #disconnectionsBefore?: number;
-  #hasLeft = false;
+export function redisRequest(client: Client, options: RequestOptions): LockRequest {
+  const { holder, permits, job } = options;
+  const [id, keys, group] = [client.nextId(), keysOf(options.key), job?.group ?? '-'];
+  // Jobs that are offered to a dead process may have run, which only idempotent ones can bear.
+  const terms = `${group} ${permits} ${Number(!job || job.idempotent)} ${JSON.stringify(holder)}\n`;
+  let disconnectionsBefore: number | undefined;
   /** At least how far the server's clock is behind ours. */
-  #serverLagMs = Number.NEGATIVE_INFINITY;
-  #claimByMs?: number;
-  #news?: string[];
-  #onNews?: () => void;
+  let serverLagMs = Number.NEGATIVE_INFINITY;
+  /** When the offer that `wait` returned ends, by the server's clock. */
+  let offerEndsAtMs = 0;
+  let news: string[] | undefined;
+  let onNews: (() => void) | undefined;
 
-  constructor(server: Server, id: string, options: RequestOptions) {
-    this.id = id;
-    this.#server = server;
-    this.#options = options;
-    this.#group = options.job?.group ?? '-';
-    server.subscriber.listeners.set(id, (news) => {
-      this.#news = news ?? this.#news ?? [];
-      this.#onNews?.();
-    });
+  client.listeners.set(id, (lines) => {
+    news = lines ?? news ?? [];
+    onNews?.();
+  });
+
+  function call(name: string, ...args: ScriptArgument[]): Promise<string[]> {
+    disconnectionsBefore ??= client.disconnections;
+    offerEndsAtMs = 0;
+    return client.call(keys, [name, id, ...args]);
   }
 
-  async enter(leaseMs: number): Promise<Status> {
-    if (this.#disconnectionsBefore === undefined) return this.#join(leaseMs);
-    const { subscriber } = this.#server;
-    this.#claimByMs = undefined;
-    // Nobody awaits the last wake-up any more, so news from now on is kept for the next.
-    const wasWaiting = this.#onNews !== undefined;
-    this.#onNews = undefined;
-    const status = await this.#ask('check', leaseMs);
-    // A turn that no message announced means that the subscription may have died silently.
-    const wasAnnounced = !wasWaiting || this.#news || !['granted', 'served'].includes(status.state);
-    if (!wasAnnounced && subscriber.isListening) subscriber.close();
-    return status;
+  function join(leaseMs: number): Promise<string[]> {
+    const { maxQueue, isUrgent = false, keepMs } = options;
+    return call('join', leaseMs, maxQueue, Number(isUrgent), keepMs, terms + (job?.payload ?? ''));
   }
 
-  async wait(): Promise<Granted | Served | undefined> {
-    this.#server.subscriber.listen();
-    if (!this.#news) {
-      await new Promise<void>((resolve) => {
-        this.#onNews = resolve;
-      });
-    }
-    const [claimByMs, ...lines] = this.#news ?? [];
-    this.#news = this.#onNews = undefined;
-    if (lines.length === 0) return undefined;
-    this.#claimByMs = Number(claimByMs) + this.#serverLagMs;
-    return { ...parseStatus(lines), claimByMs: this.#claimByMs } as Granted;
+  /** A claim is on the path of every hand-off, so it is a plain command. */
+  function claim(leaseMs: number): Promise<number> {
+    const oddMs = Math.max(0, leaseMs - msUntil(offerEndsAtMs + serverLagMs) + 1) | 1;
+    const args = [keys[0], 'XX', 'CH', offerEndsAtMs + oddMs, id];
+    offerEndsAtMs = 0;
+    return sendNow(client.redis, 'zadd', args);
   }
 
-  async renew(leaseMs: number, fromId = this.id): Promise<boolean> {
-    const offeredMs = this.#claimByMs && msUntil(this.#claimByMs);
-    this.#claimByMs = undefined;
-    if (offeredMs && leaseMs < IDLE_TTL_MS) {
-      // A claim is on the path of every hand-off, so it is a plain command.
-      const addedMs = Math.max(0, leaseMs - offeredMs) + 1.5;
-      const args = [keysOf(this.#options.key)[0], 'XX', 'INCR', addedMs, this.id];
-      return (await sendNow(this.#server.redis, 'zadd', args)) !== null;
-    }
-    if (fromId !== this.id) await connected(this.#server.redis);
-    this.#disconnectionsBefore ??= this.#server.disconnections;
-    const [reply] = await this.#call('renew', leaseMs, fromId, JSON.stringify(this.#options.holder));
-    return reply === 'renewed';
-  }
+  const wasInterrupted = (): boolean =>
+    client.disconnections > (disconnectionsBefore ?? client.disconnections);
 
-  async leave({ results = [], note, keepMs = 0, onSent }: Release = {}): Promise<Status> {
-    this.#hasLeft = true;
-    if (this.#disconnectionsBefore === undefined) return { state: 'withdrawn' };
-    const reply = this.#call('leave', keepMs, note ? `${this.#group} ${note}` : '', ...results.flat());
-    if (hasSentEverything(this.#server.redis) && !this.wasInterrupted()) onSent?.();
-    return parseStatus(await reply);
-  }
+  return {
+    id,
+    wasInterrupted,
+    connect: () => connected(client.redis),
+    close: () => client.listeners.delete(id),
 
-  close(): void {
-    this.#server.subscriber.listeners.delete(this.id);
-  }
+    async enter(leaseMs): Promise<Status> {
+      const [sentAtMs, isJoining, wasWaiting] = [nowMs(), disconnectionsBefore === undefined, !!onNews];
+      // Nobody awaits the last wake-up any more, so news from now on is kept for the next.
+      onNews = undefined;
+      try {
+        const lines = await (isJoining ? join(leaseMs) : call('check', leaseMs));
+        const status = parseStatus(lines);
+        // A turn that no message announced means that the subscription may have died silently.
+        const isTurn = status.state === 'granted' || status.state === 'served';
+        if (isTurn && wasWaiting && !news && client.isListening) client.unsubscribe();
+        if (status.state !== 'waiting') return status;
+        serverLagMs = sentAtMs - Number(lines[2]) - 1;
+        return client.isListening ? status : { ...status, checkInMs: Math.min(status.checkInMs, POLL_MS) };
+      } catch (cause) {
+        if (isJoining && refusalOf(cause)) return { state: 'refused', cause };
+        throw cause;
+      }
+    },
 
-  wasInterrupted(): boolean {
-    return this.#server.disconnections > (this.#disconnectionsBefore ?? Number.POSITIVE_INFINITY);
-  }
+    async wait() {
+      client.subscribe();
+      if (!news) await new Promise<void>((resolve) => (onNews = resolve));
+      const [endsAtMs, ...lines] = news ?? [];
+      news = onNews = undefined;
+      if (lines.length === 0) return undefined;
+      offerEndsAtMs = Number(endsAtMs);
+      return { ...parseStatus(lines), claimByMs: offerEndsAtMs + serverLagMs } as Granted;
+    },
 
-  async #join(leaseMs: number): Promise<Status> {
-    const { keepMs, permits, maxQueue, isUrgent, holder, job } = this.#options;
-    // Jobs that are offered to a dead process may have run, which only idempotent ones can bear.
-    const takesOffer = !job || job.idempotent;
-    try {
-      await connected(this.#server.redis);
-      if (this.#hasLeft) return { state: 'withdrawn' };
-      this.#disconnectionsBefore = this.#server.disconnections;
-      return await this.#ask(
-        'join',
-        leaseMs,
-        keepMs,
-        permits,
-        +takesOffer,
-        maxQueue,
-        +!!isUrgent,
-        JSON.stringify(holder),
-        job?.payload ?? '',
-      );
-    } catch (cause) {
-      if (this.#disconnectionsBefore === undefined || refusalOf(cause)) return { state: 'refused', cause };
-      throw cause;
-    }
-  }
+    async renew(leaseMs, fromId = id) {
+      // A claim that changes nothing may have been sent twice, which the script can tell.
+      if (offerEndsAtMs && leaseMs < IDLE_TTL_MS && (await claim(leaseMs))) return true;
+      return (await call('renew', leaseMs, fromId, terms))[0] === 'renewed';
+    },
 
-  async #ask(call: 'join' | 'check', leaseMs: number, ...more: ScriptArgument[]): Promise<Status> {
-    const sentAtMs = nowMs();
-    const lines = await this.#call(call, leaseMs, this.#group, ...more);
-    const status = parseStatus(lines);
-    if (status.state !== 'waiting') return status;
-    this.#serverLagMs = sentAtMs - Number(lines[2]) - 1;
-    return this.#server.subscriber.isListening
-      ? status
-      : { ...status, checkInMs: Math.min(status.checkInMs, POLL_MS) };
-  }
-
-  #call(call: string, ...args: ScriptArgument[]): Promise<string[]> {
-    return this.#server.call(this.#options.key, [call, this.id, ...args]);
-  }
+    async leave({ results = [], note, keepMs = 0, onSent } = {}) {
+      const reply = call('leave', keepMs, note ? `${group} ${note}` : '', ...results.flat());
+      if (onSent && hasSentEverything(client.redis) && !wasInterrupted()) onSent();
+      return parseStatus(await reply);
+    },
+  };
 }
