@@ -34,11 +34,10 @@ export class Script<Reply> {
   }
 
   run(redis: RedisClient, keys: string[], args: ScriptArgument[]): Promise<Reply> {
-    const rest = [keys.length, ...keys, ...args];
-    return sendNow<Reply>(redis, 'evalsha', [this.#hash, rest]).catch((error: Error) =>
-      error.message.startsWith('NOSCRIPT')
-        ? sendNow(redis, 'eval', [this.#lua, rest])
-        : Promise.reject(error),
+    const send = (command: string, script: string): Promise<Reply> =>
+      within(REPLY_TIMEOUT_MS, sendNow(redis, command, [script, keys.length, keys, args]));
+    return send('evalsha', this.#hash).catch((error: Error) =>
+      error.message.startsWith('NOSCRIPT') ? send('eval', this.#lua) : Promise.reject(error),
     );
   }
 }
@@ -46,11 +45,9 @@ export class Script<Reply> {
 /** A client that pipelines by itself would hold the command back, and in a cluster may send it to the wrong node. */
 export function sendNow<Reply>(redis: RedisClient, command: string, args: unknown[]): Promise<Reply> {
   if (!redis.options.enableAutoPipelining)
-    return within(REPLY_TIMEOUT_MS, redis.call(command, ...(args as string[])) as Promise<Reply>);
+    return redis.call(command, ...(args as string[])) as Promise<Reply>;
   const replies = redis.pipeline([[command, ...args]]).exec() as Promise<[[Error | null, Reply]]>;
-  return within(REPLY_TIMEOUT_MS, replies).then(([[error, reply]]) =>
-    error ? Promise.reject(error) : reply,
-  );
+  return replies.then(([[error, reply]]) => (error ? Promise.reject(error) : reply));
 }
 
 /** A cluster may still redirect a command, and a client that pipelines by itself sends it later. */

@@ -58,29 +58,33 @@ export async function withLock<Result>(options: AcquireOptions, work: Work<Resul
   return result;
 }
 
-export const runUnder = <Result>(lease: HeldLease, work: Work<Result>): Promise<Result> =>
-  lease.endIfFails(() => currentLease.run(lease, work, lease));
+export async function runUnder<Result>(lease: HeldLease, work: Work<Result>): Promise<Result> {
+  try {
+    return await currentLease.run(lease, work, lease);
+  } catch (error) {
+    return lease.fail(error);
+  }
+}
 
 export async function acquireKeys(options: AcquireOptions): Promise<HeldLease> {
   // Everybody takes keys in the same order, so nobody waits in a circle.
   const keys = Array.isArray(options.key) ? [...new Set(options.key)].sort() : [options.key];
   if (keys.length === 0) throw new TypeError('A lock needs at least one key');
   keys.forEach(assertKey);
-  const terms = termsFor(options);
-  const lease = new HeldLease(terms.signal, leasesAround(options.within ?? options.context?.lock));
-  await lease.endIfFails(async () => {
+  const first = termsFor(keys[0], options);
+  const lease = new HeldLease(options.signal, leasesAround(options.within ?? options.context?.lock));
+  try {
     for (const key of keys) {
-      const isSame = (grant: Grant): boolean =>
-        grant.terms.key === key && grant.terms.backend === terms.backend;
-      const held = lease.outer
-        .find((each) => !each.isReleased && each.grants.some(isSame))
-        ?.grants.find(isSame);
+      const terms = { ...first, key };
+      const held = lease.outerGrantFor(terms);
       if (held) await reenter(lease, held, terms);
-      else void lease.add(await waitForKey(key, terms));
+      else lease.add(await waitForKey(terms));
     }
     for (const grant of lease.grants) if (grant.loss()) throw grant.loss();
-  });
-  lease.waitedMs = nowMs() - terms.startedAtMs;
+  } catch (error) {
+    return lease.fail(error);
+  }
+  lease.waitedMs = nowMs() - first.startedAtMs;
   return lease;
 }
 
@@ -94,21 +98,22 @@ async function reenter(lease: HeldLease, grant: Grant, terms: Terms): Promise<vo
   if (terms.permits < grant.terms.permits)
     throw new TypeError('A key that is held shared, or with more permits, cannot be re-entered with fewer');
   const own = [...lease.outer, ...(acquiredHere.getStore() ?? []).flatMap((each) => each.lease ?? [])];
-  await waitFor(lease.add(grant, own), msUntil(terms.waitUntilMs), terms.signal);
-  if (!grant.reentries.inside.includes(lease)) throw reasonToGiveUp({ ...terms, key: grant.terms.key });
+  lease.grants.push(grant);
+  await waitFor(grant.reentries.enter(lease, own), msUntil(terms.waitUntilMs), terms.signal);
+  if (!grant.reentries.inside.includes(lease)) throw reasonToGiveUp(terms);
 }
 
-/** For each backend and key: settles when all of this process's waiters so far have stopped waiting. */
-const localWaiters = new WeakMap<LockBackend, Map<string, Promise<unknown>>>();
+/** For each backend and key, the wait that this process began last. */
+const lastWaits = new WeakMap<LockBackend, Map<string, Promise<unknown>>>();
 
-async function waitForKey(key: string, terms: Terms): Promise<Grant> {
-  const byKey = localWaiters.get(terms.backend) ?? new Map<string, Promise<unknown>>();
-  const ahead = byKey.get(key);
-  const waiting = waitForTurn({ ...terms, key, ahead });
-  const allDone: Promise<unknown> = Promise.allSettled([ahead, waiting]).then(
-    () => byKey.get(key) === allDone && byKey.delete(key),
-  );
-  localWaiters.set(terms.backend, byKey.set(key, allDone));
-  // Only a waiter with a job can be served.
-  return ((await waiting)[0] as Turn).grant;
+async function waitForKey(terms: Terms): Promise<Grant> {
+  const byKey = lastWaits.get(terms.backend) ?? new Map<string, Promise<unknown>>();
+  const waiting = waitForTurn(terms, byKey.get(terms.key));
+  lastWaits.set(terms.backend, byKey.set(terms.key, waiting));
+  try {
+    // Only a waiter with a job can be served.
+    return ((await waiting).turn as Turn).grant;
+  } finally {
+    if (byKey.get(terms.key) === waiting) byKey.delete(terms.key);
+  }
 }

@@ -3,7 +3,7 @@ import { GROUP_BYTES } from './backend.ts';
 import { LockOutcomeUnknownError } from './errors.ts';
 import type { Lease } from './lease.ts';
 import type { SentResult } from './results.ts';
-import { hasGivenUp, type KeyTerms, reasonToGiveUp } from './terms.ts';
+import { hasGivenUp, reasonToGiveUp, type Terms } from './terms.ts';
 
 /** A job's result, with how it came about. */
 export interface Answer<Result = unknown> {
@@ -16,7 +16,7 @@ export interface Answer<Result = unknown> {
 
 /** A caller in this process, until it has an answer. */
 export interface Caller {
-  terms: KeyTerms;
+  terms: Terms;
   payload: string;
   mayHaveRun?: boolean;
   wasDeferred?: boolean;

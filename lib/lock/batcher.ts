@@ -8,7 +8,7 @@ import { LockBusyError } from './errors.ts';
 import { lead } from './lead.ts';
 import type { Lease } from './lease.ts';
 import { assertKey, type GroupedCall, type Policy } from './options.ts';
-import { hasGivenUp, type KeyTerms, termsFor } from './terms.ts';
+import { hasGivenUp, type Terms, termsFor } from './terms.ts';
 import { waitForTurn } from './waiter.ts';
 
 export interface GroupIdentity {
@@ -55,7 +55,7 @@ export function batcher({ name = randomUUID(), idempotent = false }: GroupIdenti
     };
     const terms = { ...sharedTerms(callers), job: { group, idempotent, payload: payloadOf(callers) } };
     try {
-      const [turn, mayHaveRun] = await waitForTurn(terms);
+      const { turn, mayHaveRun } = await waitForTurn(terms);
       for (const caller of callers) caller.mayHaveRun ||= mayHaveRun;
       if (typeof turn === 'string') putBack(answer(callers, JSON.parse(turn)));
       else await lead(turn, callers, backlog.take(), putBack);
@@ -69,7 +69,7 @@ export function batcher({ name = randomUUID(), idempotent = false }: GroupIdenti
   return (call, job, serve) => {
     assertKey(call.key);
     call.signal?.throwIfAborted();
-    const terms = { ...termsFor(call), key: call.key };
+    const terms = termsFor(call.key, call);
     const payload = JSON.stringify(job) ?? 'null';
     if (Buffer.byteLength(payload) > MAX_JOB_BYTES) throw new RangeError('A job is at most 1 MiB of JSON');
     const line = `${terms.isUrgent} ${terms.permits} ${terms.key}`;
@@ -93,7 +93,7 @@ export function batcher({ name = randomUUID(), idempotent = false }: GroupIdenti
 }
 
 /** A shared request is withdrawn as soon as any of its callers gives up. A deferred job has queued once already. */
-function sharedTerms(callers: Callers): KeyTerms {
+function sharedTerms(callers: Callers): Terms {
   const [{ terms, wasDeferred = false }] = callers;
   const signals = callers.flatMap((caller) => caller.terms.signal ?? []);
   return {

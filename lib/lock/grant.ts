@@ -2,7 +2,7 @@ import { msUntil, nowMs, within } from '../clock.ts';
 import type { LockRequest, Release } from './backend.ts';
 import { LockBackendError, LockLostError } from './errors.ts';
 import { Reentries } from './reentries.ts';
-import type { KeyTerms, Terms } from './terms.ts';
+import type { Terms } from './terms.ts';
 
 const RELEASE_TIMEOUT_MS = 2000;
 
@@ -24,7 +24,7 @@ export async function assertRenewed(key: string, renewal: Promise<boolean>): Pro
 /** One key that this process holds. It renews the lease and notices its loss. */
 export class Grant {
   readonly request: LockRequest;
-  readonly terms: KeyTerms;
+  readonly terms: Terms;
   readonly fence: number;
   readonly onLoss = new Set<(error: LockLostError) => void>();
   readonly reentries = new Reentries();
@@ -38,7 +38,7 @@ export class Grant {
   #timer?: NodeJS.Timeout;
 
   /** A lease is counted from when it was asked for, which errs on the safe side. */
-  constructor(request: LockRequest, terms: KeyTerms, fence: number, askedAtMs: number) {
+  constructor(request: LockRequest, terms: Terms, fence: number, askedAtMs: number) {
     this.request = request;
     this.terms = terms;
     this.fence = fence;
@@ -48,7 +48,7 @@ export class Grant {
   }
 
   /** Holds an offered lease from now on, and loses it unless the server confirms that while the offer lasts. */
-  static claim(request: LockRequest, terms: KeyTerms, fence: number, claimByMs: number): Grant {
+  static claim(request: LockRequest, terms: Terms, fence: number, claimByMs: number): Grant {
     const grant = new Grant(request, terms, fence, nowMs());
     within(msUntil(claimByMs), request.renew(firstLeaseMs(grant.#heldSinceMs, terms))).then(
       (isClaimed) => isClaimed || grant.#lose(),
@@ -64,10 +64,10 @@ export class Grant {
   }
 
   /** Never rejects, since the lease's expiry makes up for a release that fails. Returns the loss, if any. */
-  async release(release?: Release): Promise<LockLostError | undefined> {
+  async release({ results, note, onSent }: Release = {}): Promise<LockLostError | undefined> {
     const loss = this.loss();
     this.#stop();
-    const leaving = this.request.leave({ ...release, keepMs: msUntil(this.keepUntilMs) });
+    const leaving = this.request.leave({ results, note, onSent, keepMs: msUntil(this.keepUntilMs) });
     const timeoutMs = Math.min(RELEASE_TIMEOUT_MS, msUntil(this.terms.deadlineMs));
     const status = await within(timeoutMs, leaving).catch(() => undefined);
     this.request.close();

@@ -4,6 +4,7 @@ import type { LockLostError } from './errors.ts';
 import type { Grant } from './grant.ts';
 import type { Lease } from './lease.ts';
 import { assertOptions, whole } from './options.ts';
+import type { Terms } from './terms.ts';
 import { encodeToken } from './token.ts';
 
 const handOverOptions = v.strictObject({ forMs: whole(1) });
@@ -24,10 +25,14 @@ export class HeldLease implements Lease {
     this.outer = outer;
   }
 
-  /** Resolves once it is this lease's turn among the re-entries of `grant`. */
-  add(grant: Grant, own: Lease[] = []): Promise<void> {
+  add(grant: Grant): void {
     this.grants.push(grant);
-    return grant.reentries.enter(this, own);
+    grant.reentries.inside.push(this);
+  }
+
+  outerGrantFor({ key, backend }: Terms): Grant | undefined {
+    const isSame = ({ terms }: Grant): boolean => terms.key === key && terms.backend === backend;
+    return this.outer.find((each) => !each.isReleased && each.grants.some(isSame))?.grants.find(isSame);
   }
 
   get fence(): number {
@@ -65,13 +70,10 @@ export class HeldLease implements Lease {
     return (await Promise.all(losses)).find(Boolean);
   }
 
-  async endIfFails<Result>(work: () => Result | Promise<Result>): Promise<Result> {
-    try {
-      return await work();
-    } catch (error) {
-      await this.end();
-      throw error;
-    }
+  /** Ends the lease, and rejects with `error` rather than with any loss. */
+  async fail(error: unknown): Promise<never> {
+    await this.end();
+    throw error;
   }
 
   async handOver(options: { forMs: number }): Promise<string> {

@@ -21,7 +21,7 @@ export function lead(
   const lease = new HeldLease();
   lease.waitedMs = grantedAtMs - leader.terms.startedAtMs;
   lease.note = turn.note && JSON.parse(turn.note);
-  void lease.add(grant);
+  lease.add(grant);
   const ownFirst = turn.jobs.some(([id]) => id === own) ? [] : [[own, payloadOf(callers)] as const];
   const requests = [...ownFirst, ...turn.jobs, [LATE, payloadOf(late)] as const];
   const jobs = requests.map(([, payload]): unknown[] => JSON.parse(payload));

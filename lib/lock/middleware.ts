@@ -9,7 +9,6 @@ import type { Lease } from './lease.ts';
 import { assertOptions, type Call, callEntries, type Policy, policyEntries } from './options.ts';
 import type { Serve } from './results.ts';
 import { resumeToken } from './resume.ts';
-import { termsFor } from './terms.ts';
 
 // middy is described by shape and never imported, so that the one in use is yours.
 
@@ -153,7 +152,7 @@ function perRequest<Event>(
 }
 
 const leaseFor = (options: RequestOptions): Promise<HeldLease> =>
-  options.isResuming ? resumeToken(options.token, termsFor(options)) : acquireKeys(options);
+  options.isResuming ? resumeToken(options.token, options) : acquireKeys(options);
 
 /** A response that is a stream, or has one as its body, does its work while it is read. */
 async function releaseAfter(response: unknown, lease?: HeldLease): Promise<void> {

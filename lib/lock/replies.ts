@@ -1,13 +1,14 @@
 import type { Holder, LockStatus, Status } from './backend.ts';
 
 /** Redis and MySQL both answer in lines: the state, and then its fields. */
-export function parseStatus([state, first = '', note, ...rest]: string[]): Status {
-  if (state === 'served') return { state, result: first };
-  if (state === 'waiting') return { state, checkInMs: Number(first) };
+export function parseStatus(lines: string[]): Status {
+  const state = lines[0];
+  if (state === 'served') return { state, result: lines[1] as string };
+  if (state === 'waiting') return { state, checkInMs: Number(lines[1]) };
   if (state !== 'granted') return { state } as Status;
   const jobs: [string, string][] = [];
-  for (let at = 0; at < rest.length; at += 2) jobs.push(rest.slice(at, at + 2) as [string, string]);
-  return { state, fence: Number(first), note: note || undefined, jobs };
+  for (let at = 3; at < lines.length; at += 2) jobs.push(lines.slice(at, at + 2) as [string, string]);
+  return { state, fence: Number(lines[1]), note: lines[2] || undefined, jobs };
 }
 
 export type StoredLease = [holder: Holder, fence: number, expiresAtMs: number];

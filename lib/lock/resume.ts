@@ -4,7 +4,7 @@ import { assertRenewed, firstLeaseMs, Grant } from './grant.ts';
 import { HeldLease } from './held-lease.ts';
 import type { Lease } from './lease.ts';
 import { assertOptions, type Call, callEntries, type Policy, policyEntries } from './options.ts';
-import { type Terms, termsFor } from './terms.ts';
+import { termsFor } from './terms.ts';
 import { decodeToken, type HandedOver } from './token.ts';
 
 export interface ResumeOptions extends Pick<Policy, 'backend' | 'leaseMs' | 'maxHoldMs'>, Call {
@@ -18,19 +18,20 @@ const resumeOptions = v.strictObject({ backend, leaseMs, maxHoldMs, ...callEntri
 /** Goes on holding a lock that was handed over. Rejects with `LockLostError` if that has expired or been resumed. */
 export async function resume(options: ResumeOptions): Promise<Lease> {
   assertOptions(resumeOptions, options);
-  return resumeToken(options.token, termsFor(options));
+  return resumeToken(options.token, options);
 }
 
-export async function resumeToken(token: unknown, terms: Terms): Promise<HeldLease> {
-  terms.signal?.throwIfAborted();
-  const lease = new HeldLease(terms.signal);
+export async function resumeToken(token: unknown, options: Policy & Call): Promise<HeldLease> {
+  options.signal?.throwIfAborted();
+  const lease = new HeldLease(options.signal);
   for (const handedOver of decodeToken(token))
-    await lease.add(await lease.endIfFails(() => takeOver(handedOver, terms)));
+    lease.add(await takeOver(handedOver, options).catch((error) => lease.fail(error)));
   return lease;
 }
 
-async function takeOver({ key, id, fence, permits, keepUntilMs }: HandedOver, given: Terms): Promise<Grant> {
-  const terms = { ...given, key, permits, minHoldMs: msUntil(keepUntilMs) };
+async function takeOver(handedOver: HandedOver, options: Policy): Promise<Grant> {
+  const { key, id, fence, permits, keepUntilMs } = handedOver;
+  const terms = termsFor(key, { ...options, permits, minHoldMs: msUntil(keepUntilMs) });
   const request = terms.backend.request({ ...terms, keepMs: 0 });
   const askedAtMs = nowMs();
   const renewal = Promise.resolve(request.connect()).then(() =>

@@ -4,8 +4,12 @@ import type { Holder, Job } from './backend.ts';
 import { LockBusyError } from './errors.ts';
 import type { GroupedCall, Policy } from './options.ts';
 
-/** The options of one call, with their defaults. Times are on the clock of `nowMs`. */
+/** The options of one call for one key, with their defaults. Times are on the clock of `nowMs`. */
 export interface Terms extends Required<Omit<Policy, 'waitMs' | 'mode'>> {
+  key: string;
+  job?: Job;
+  /** A holder has the job, so it is too late to withdraw. */
+  isTaken?: boolean;
   holder: Holder;
   isUrgent: boolean;
   signal?: AbortSignal;
@@ -14,14 +18,12 @@ export interface Terms extends Required<Omit<Policy, 'waitMs' | 'mode'>> {
   deadlineMs: number;
 }
 
-export type KeyTerms = Terms & { key: string; job?: Job };
-
 const MAX_REMARK_LENGTH = 255;
 /** Kept back from the wait, to do the work or to withdraw and answer. */
 const RESERVE_MS = 500;
 const HOST = hostname();
 
-export function termsFor(options: Policy & GroupedCall): Terms {
+export function termsFor(key: string, options: Policy & GroupedCall): Terms {
   const { context } = options;
   const startedAtMs = nowMs();
   const remainingMs = context?.getRemainingTimeInMillis?.() ?? Number.POSITIVE_INFINITY;
@@ -29,6 +31,7 @@ export function termsFor(options: Policy & GroupedCall): Terms {
   const remark = options.remark?.slice(0, MAX_REMARK_LENGTH);
   const { functionName, awsRequestId: requestId } = context ?? {};
   return {
+    key,
     backend: options.backend,
     permits: options.permits ?? (options.mode === 'shared' ? MAX_INT32 : 1),
     leaseMs: options.leaseMs ?? 10_000,
@@ -48,5 +51,5 @@ export function termsFor(options: Policy & GroupedCall): Terms {
 export const hasGivenUp = (terms: Terms): boolean =>
   nowMs() + 1 >= terms.waitUntilMs || !!terms.signal?.aborted;
 
-export const reasonToGiveUp = ({ key, signal }: KeyTerms): unknown =>
+export const reasonToGiveUp = ({ key, signal }: Terms): unknown =>
   signal?.aborted ? signal.reason : new LockBusyError(key);

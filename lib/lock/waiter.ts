@@ -2,16 +2,12 @@ import { MAX_INT32, msUntil, nowMs, waitFor, within } from '../clock.ts';
 import { CLAIM_WINDOW_MS, type Granted, type LockRequest, type Status } from './backend.ts';
 import { LockBackendError, LockOutcomeUnknownError } from './errors.ts';
 import { firstLeaseMs, Grant, leaseMsAt } from './grant.ts';
-import { hasGivenUp, type KeyTerms, reasonToGiveUp } from './terms.ts';
-
-export interface Waiter extends KeyTerms {
-  /** An earlier waiter of this process. Until that has settled, it does the watching for both. */
-  ahead?: Promise<unknown>;
-  /** A holder has its job, so it is too late to withdraw. */
-  isTaken?: boolean;
-}
+import { hasGivenUp, reasonToGiveUp, type Terms } from './terms.ts';
 
 export type Turn = Granted & { grant: Grant };
+
+/** A string is the result that another holder made. `mayHaveRun` says that an earlier one may have had the job. */
+type Outcome = { turn: Turn | string; mayHaveRun: boolean };
 
 /** How a request ended. `cause` is a failure of the backend. */
 type Ending = Turn | (Exclude<Status, Granted> & { cause?: unknown });
@@ -27,36 +23,37 @@ const JOB_GRACE_MS = 3000;
 
 /**
  * Resolves when the waiter holds its key, or another holder has served its job. A request that is skipped or
- * forgotten is followed by another, at the back of the queue; `mayHaveRun` says that a holder may have had it.
+ * forgotten is followed by another, at the back of the queue. An earlier wait `ahead` in this process watches
+ * for both until it ends.
  */
-export async function waitForTurn(waiter: Waiter): Promise<[turn: Turn | string, mayHaveRun: boolean]> {
-  const { backend, key, job } = waiter;
-  waiter.signal?.throwIfAborted();
+export async function waitForTurn(terms: Terms, ahead?: Promise<unknown>): Promise<Outcome> {
+  const { backend, key, holder, permits, isUrgent, signal, job } = terms;
+  signal?.throwIfAborted();
   for (let mayHaveRun = false; ; ) {
-    const waitMs = msUntil(waiter.waitUntilMs);
-    const maxQueue = waitMs === 0 ? 0 : waiter.isUrgent ? MAX_INT32 : waiter.maxQueue;
-    const request = backend.request({ ...waiter, keepMs: waitMs + GRACE_MS, maxQueue });
-    const ending = await attempt(request, waiter);
+    const keepMs = msUntil(terms.waitUntilMs) + GRACE_MS;
+    const maxQueue = keepMs === GRACE_MS ? 0 : isUrgent ? MAX_INT32 : terms.maxQueue;
+    const request = backend.request({ key, holder, permits, keepMs, maxQueue, isUrgent, signal, job });
+    const ending = await attempt(request, terms, ahead);
     if (job)
       mayHaveRun ||= ending.state === 'missing' || ending.state === 'waiting' || request.wasInterrupted();
-    if (ending.state === 'granted') return [ending, mayHaveRun];
+    if (ending.state === 'granted') return { turn: ending, mayHaveRun };
     request.close();
-    if (ending.state === 'served') return [ending.result, mayHaveRun];
+    if (ending.state === 'served') return { turn: ending.result, mayHaveRun };
 
     const failure = ending.cause ? new LockBackendError(key, ending.cause) : undefined;
     const mayRunAgain = !mayHaveRun || job?.idempotent;
-    if (mayRunAgain && !failure && ending.state !== 'refused' && !hasGivenUp(waiter)) continue;
-    throw mayHaveRun ? new LockOutcomeUnknownError(key, failure) : (failure ?? reasonToGiveUp(waiter));
+    if (mayRunAgain && !failure && ending.state !== 'refused' && !hasGivenUp(terms)) continue;
+    throw mayHaveRun ? new LockOutcomeUnknownError(key, failure) : (failure ?? reasonToGiveUp(terms));
   }
 }
 
-async function attempt(request: LockRequest, waiter: Waiter): Promise<Ending> {
+async function attempt(request: LockRequest, terms: Terms, ahead?: Promise<unknown>): Promise<Ending> {
   let isConnected = false;
   try {
     const connecting = request.connect();
-    if (connecting) await inTime(connecting, waiter);
+    if (connecting) await inTime(connecting, terms);
     isConnected = true;
-    return await follow(request, waiter);
+    return await follow(request, terms, ahead);
   } catch (cause) {
     if (!isConnected) return { state: 'refused', cause };
     // The call that failed may still arrive, so a withdrawal goes after it.
@@ -65,47 +62,44 @@ async function attempt(request: LockRequest, waiter: Waiter): Promise<Ending> {
   }
 }
 
-async function follow(request: LockRequest, waiter: Waiter): Promise<Ending> {
-  const { ahead, signal, waitUntilMs } = waiter;
+async function follow(request: LockRequest, terms: Terms, ahead?: Promise<unknown>): Promise<Ending> {
+  const { signal, waitUntilMs } = terms;
   for (;;) {
     const askedAtMs = nowMs();
-    const status = await inTime(request.enter(firstLeaseMs(askedAtMs, waiter)), waiter);
-    if (status.state === 'granted') return accept(request, waiter, status, askedAtMs);
+    const status = await inTime(request.enter(firstLeaseMs(askedAtMs, terms)), terms);
+    if (status.state === 'granted') return accept(request, terms, status, askedAtMs);
     if (status.state !== 'waiting') return status;
 
     const checkAtMs = Math.min(nowMs() + Math.min(status.checkInMs, CHECK_INTERVAL_MS), waitUntilMs);
-    if (ahead) await waitFor(ahead, msUntil(waitUntilMs), signal);
+    if (ahead) await waitFor(Promise.allSettled([ahead]), msUntil(waitUntilMs), signal);
     const news = await waitFor(request.wait(), msUntil(checkAtMs), signal);
     if (news?.state === 'served') return news;
-    if (hasGivenUp(waiter)) return withdraw(request, waiter);
+    if (hasGivenUp(terms)) return withdraw(request, terms);
     // When an offer has a while to run yet, the work need not wait for the claim's round trip.
     if (news?.claimByMs && msUntil(news.claimByMs) > CLAIM_WINDOW_MS / 2)
-      return { ...news, grant: Grant.claim(request, waiter, news.fence, news.claimByMs) };
+      return Object.assign(news, { grant: Grant.claim(request, terms, news.fence, news.claimByMs) });
   }
 }
 
-async function accept(request: LockRequest, waiter: Waiter, granted: Granted, atMs: number): Promise<Ending> {
-  const isInTime = nowMs() < atMs + leaseMsAt(atMs, waiter);
+async function accept(request: LockRequest, terms: Terms, granted: Granted, atMs: number): Promise<Ending> {
+  const isInTime = nowMs() < atMs + leaseMsAt(atMs, terms);
   // A grant that came with other callers' jobs must serve them, whatever its own caller wants by now.
-  const isWanted = granted.jobs.length > 0 || !waiter.signal?.aborted;
-  if (isInTime && isWanted) return { ...granted, grant: new Grant(request, waiter, granted.fence, atMs) };
-  await inTime(request.leave(), waiter);
+  const isWanted = granted.jobs.length > 0 || !terms.signal?.aborted;
+  if (isInTime && isWanted) return { ...granted, grant: new Grant(request, terms, granted.fence, atMs) };
+  await inTime(request.leave(), terms);
   return { state: 'withdrawn' };
 }
 
 /** The limit is on waiting for a turn. A job that got its turn in time is given a lease to finish. */
-async function withdraw(request: LockRequest, waiter: Waiter): Promise<Ending> {
-  const left = (await inTime(request.leave(), waiter)) as Ending;
-  if (left.state !== 'waiting' || waiter.isTaken) return left;
-  const waitUntilMs = Math.min(nowMs() + waiter.leaseMs, waiter.deadlineMs - GRACE_MS);
-  return follow(request, { ...waiter, waitUntilMs, signal: undefined, isTaken: true });
+async function withdraw(request: LockRequest, terms: Terms): Promise<Ending> {
+  const left = (await inTime(request.leave(), terms)) as Ending;
+  if (left.state !== 'waiting' || terms.isTaken) return left;
+  const waitUntilMs = Math.min(nowMs() + terms.leaseMs, terms.deadlineMs - GRACE_MS);
+  return follow(request, { ...terms, waitUntilMs, signal: undefined, isTaken: true });
 }
 
-function inTime<Reply>(reply: Promise<Reply>, waiter: Waiter): Promise<Reply> {
-  const graceEndsAtMs = Math.max(waiter.waitUntilMs, nowMs()) + (waiter.job ? JOB_GRACE_MS : GRACE_MS);
-  const answerByMs = Math.min(
-    Math.max(graceEndsAtMs, waiter.startedAtMs + FIRST_REPLY_MS),
-    waiter.deadlineMs,
-  );
+function inTime<Reply>(reply: Promise<Reply>, terms: Terms): Promise<Reply> {
+  const graceEndsAtMs = Math.max(terms.waitUntilMs, nowMs()) + (terms.job ? JOB_GRACE_MS : GRACE_MS);
+  const answerByMs = Math.min(Math.max(graceEndsAtMs, terms.startedAtMs + FIRST_REPLY_MS), terms.deadlineMs);
   return within(Math.min(msUntil(answerByMs), MAX_INT32), reply);
 }

@@ -59,8 +59,8 @@ export class Client {
     subscriber.on('error', drop).on('end', drop);
     subscriber.on('connect', () => subscriber.stream.unref());
     subscriber.on('message', (_, message) => {
-      const [id = '', ...news] = message.split('\n');
-      this.listeners.get(id)?.(news);
+      const lines = message.split('\n');
+      this.listeners.get(lines[0] as string)?.(lines);
     });
     within(REPLY_TIMEOUT_MS, subscriber.subscribe(CHANNEL_PREFIX + this.name)).then(() => {
       if (this.#subscriber === subscriber) this.#setListening(true);

@@ -10,7 +10,9 @@ const POLL_MS = 100;
 
 export function redisRequest(client: Client, options: RequestOptions): LockRequest {
   const { holder, permits, job } = options;
-  const [id, keys, group] = [client.nextId(), keysOf(options.key), job?.group ?? '-'];
+  const id = client.nextId();
+  const keys = keysOf(options.key);
+  const group = job?.group ?? '-';
   // Jobs that are offered to a dead process may have run, which only idempotent ones can bear.
   const terms = `${group} ${permits} ${Number(!job || job.idempotent)} ${JSON.stringify(holder)}\n`;
   let disconnectionsBefore: number | undefined;
@@ -55,7 +57,9 @@ export function redisRequest(client: Client, options: RequestOptions): LockReque
     close: () => client.listeners.delete(id),
 
     async enter(leaseMs): Promise<Status> {
-      const [sentAtMs, isJoining, wasWaiting] = [nowMs(), disconnectionsBefore === undefined, !!onNews];
+      const sentAtMs = nowMs();
+      const isJoining = disconnectionsBefore === undefined;
+      const wasWaiting = !!onNews;
       // Nobody awaits the last wake-up any more, so news from now on is kept for the next.
       onNews = undefined;
       try {
@@ -76,11 +80,13 @@ export function redisRequest(client: Client, options: RequestOptions): LockReque
     async wait() {
       client.subscribe();
       if (!news) await new Promise<void>((resolve) => (onNews = resolve));
-      const [endsAtMs, ...lines] = news ?? [];
+      const lines = news ?? [];
       news = onNews = undefined;
-      if (lines.length === 0) return undefined;
-      offerEndsAtMs = Number(endsAtMs);
-      return { ...parseStatus(lines), claimByMs: offerEndsAtMs + serverLagMs } as Granted;
+      if (!lines[2]) return undefined;
+      offerEndsAtMs = Number(lines[1]);
+      return Object.assign(parseStatus(lines.slice(2)) as Granted, {
+        claimByMs: offerEndsAtMs + serverLagMs,
+      });
     },
 
     async renew(leaseMs, fromId = id) {
