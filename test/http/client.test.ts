@@ -1,10 +1,10 @@
 import assert from 'node:assert/strict';
 import { once } from 'node:events';
 import { createServer } from 'node:http';
+import { connect } from 'node:net';
 import { text } from 'node:stream/consumers';
 import { test } from 'node:test';
 import { createClient } from '../../lib/http/client.ts';
-import { freePort } from '../../lib/local/servers.ts';
 import { KEYS } from '../../loadtest/client.ts';
 import { Random } from '../../loadtest/random.ts';
 import { host, lines } from '../support/http.ts';
@@ -105,7 +105,11 @@ test('it says that nothing changed only if every attempt said so', async (t) => 
     ]),
     ['busy', 'unauthorized', 'insufficient-stock', ...Array(6).fill('outcome-unknown')],
   );
-  const nobody = createClient({ url: `http://127.0.0.1:${await freePort()}`, deadlineMs: 1000 });
+  // Nobody listens at the near end of a connection, and no other test can start to.
+  const socket = connect(service.port, '127.0.0.1');
+  t.after(() => socket.destroy());
+  await once(socket, 'connect');
+  const nobody = createClient({ url: `http://127.0.0.1:${socket.localPort}`, deadlineMs: 1000 });
   await assert.rejects(nobody.deduct(lines('cap')), { code: 'unavailable' });
 });
 
