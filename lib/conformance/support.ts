@@ -27,7 +27,7 @@ export const untilQueued = (backend: LockBackend, key: string, length: number): 
 /** A request with nobody behind it, like that of a process that died right after joining. */
 export async function deadRequest(backend: LockBackend, key: string): Promise<LockRequest> {
   const holder = { host: 'gone', pid: 0 };
-  const request = backend.request({ key, holder, permits: 1, keepMs: SHORT_LEASE_MS, maxQueue: 10 });
+  const request = backend.request({ key, holder, permits: 1, abandonAfterMs: SHORT_LEASE_MS, maxQueue: 10 });
   await request.connect();
   await request.enter(SHORT_LEASE_MS);
   return request;

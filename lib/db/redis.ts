@@ -109,11 +109,10 @@ local nowMicros = time[1] * 1000000 + time[2]
 local now = math.floor(nowMicros / 1000)
 
 -- unpack() fails past a few thousand values.
-local function inChunks(command, key, values, first, last)
+local function inChunks(command, key, values, first)
   local replies = {}
-  first, last = first or 1, last or #values
-  for from = first, last, 2000 do
-    local reply = redis.call(command, key, unpack(values, from, math.min(from + 1999, last)))
+  for from = first or 1, #values, 2000 do
+    local reply = redis.call(command, key, unpack(values, from, math.min(from + 1999, #values)))
     if type(reply) == 'table' then
       for _, value in ipairs(reply) do replies[#replies + 1] = value end
     end

@@ -1,14 +1,14 @@
-import { AsyncLocalStorage } from 'node:async_hooks';
 import * as v from 'valibot';
 import { msUntil, nowMs, waitFor } from '../clock.ts';
 import type { LockBackend } from './backend.ts';
 import { LockBusyError } from './errors.ts';
-import type { Grant } from './grant.ts';
+import type { HeldKey } from './held-key.ts';
 import { HeldLease } from './held-lease.ts';
 import type { Lease } from './lease.ts';
 import { assertKey, assertOptions, type Call, callEntries, type Policy, policyEntries } from './options.ts';
+import { currentLease, leasesAcquiredHere, leasesAround, reserveSlotInCallersScope } from './scope.ts';
 import { reasonToGiveUp, type Terms, termsFor } from './terms.ts';
-import { type Turn, waitForTurn } from './waiter.ts';
+import { type Turn, Waiter } from './waiter.ts';
 
 export type Keys = string | readonly string[];
 
@@ -24,23 +24,14 @@ export const keysSchema = v.union([v.string(), v.array(v.string())]);
 const within = v.optional(v.instance(HeldLease));
 const acquireOptions = v.strictObject({ ...policyEntries, ...callEntries, key: keysSchema, within });
 
-/** The lease that the running code is inside of. */
-export const currentLease = new AsyncLocalStorage<Lease>();
-
-/** What `acquire` has returned to the running code inside a lease. Its next re-entry need not wait for those. */
-const acquiredHere = new AsyncLocalStorage<{ lease?: HeldLease }[]>();
-
 /** Waits for the lock. Release the lease yourself, or declare it with `await using`. */
 export async function acquire(options: AcquireOptions): Promise<Lease> {
   assertOptions(acquireOptions, options);
   const acquiring = acquireKeys(options);
-  const acquired: { lease?: HeldLease } = {};
-  if (options.within ?? options.context?.lock ?? currentLease.getStore()) {
-    const earlier = acquiredHere.getStore()?.filter(({ lease }) => lease && !lease.isReleased) ?? [];
-    acquiredHere.enterWith([...earlier, acquired]);
-  }
-  acquired.lease = await acquiring;
-  return acquired.lease;
+  const isNested = options.within ?? options.context?.lock ?? currentLease.getStore();
+  const slot = isNested ? reserveSlotInCallersScope() : {};
+  slot.lease = await acquiring;
+  return slot.lease;
 }
 
 /** Takes the lock only if it is free and nobody waits for it. */
@@ -71,48 +62,42 @@ export async function acquireKeys(options: AcquireOptions): Promise<HeldLease> {
   const keys = Array.isArray(options.key) ? [...new Set(options.key)].sort() : [options.key];
   if (keys.length === 0) throw new TypeError('A lock needs at least one key');
   keys.forEach(assertKey);
-  const first = termsFor(keys[0], options);
+  const firstTerms = termsFor(keys[0], options);
   const lease = new HeldLease(options.signal, leasesAround(options.within ?? options.context?.lock));
   try {
     for (const key of keys) {
-      const terms = { ...first, key };
-      const held = lease.outerGrantFor(terms);
+      const terms = { ...firstTerms, key };
+      const held = lease.heldOutside(terms);
       if (held) await reenter(lease, held, terms);
       else lease.add(await waitForKey(terms));
     }
-    for (const grant of lease.grants) if (grant.loss()) throw grant.loss();
+    for (const held of lease.heldKeys) if (held.loss()) throw held.loss();
   } catch (error) {
     return lease.fail(error);
   }
-  lease.waitedMs = nowMs() - first.startedAtMs;
+  lease.waitedMs = nowMs() - firstTerms.startedAtMs;
   return lease;
 }
 
-function leasesAround(given?: Lease): HeldLease[] {
-  const innermost = [given, currentLease.getStore()].filter((each) => each instanceof HeldLease);
-  if (innermost.length === 0) return innermost;
-  return [...new Set(innermost.flatMap((each) => [each, ...each.outer]))].filter((each) => !each.isReleased);
-}
-
-async function reenter(lease: HeldLease, grant: Grant, terms: Terms): Promise<void> {
-  if (terms.permits < grant.terms.permits)
+async function reenter(lease: HeldLease, held: HeldKey, terms: Terms): Promise<void> {
+  if (terms.permits < held.terms.permits)
     throw new TypeError('A key that is held shared, or with more permits, cannot be re-entered with fewer');
-  const own = [...lease.outer, ...(acquiredHere.getStore() ?? []).flatMap((each) => each.lease ?? [])];
-  lease.grants.push(grant);
-  await waitFor(grant.reentries.enter(lease, own), msUntil(terms.waitUntilMs), terms.signal);
-  if (!grant.reentries.inside.includes(lease)) throw reasonToGiveUp(terms);
+  const own = [...lease.outer, ...leasesAcquiredHere()];
+  lease.heldKeys.push(held);
+  await waitFor(held.reentries.enter(lease, own), msUntil(terms.waitUntilMs), terms.signal);
+  if (!held.reentries.inside.includes(lease)) throw reasonToGiveUp(terms);
 }
 
 /** For each backend and key, the wait that this process began last. */
 const lastWaits = new WeakMap<LockBackend, Map<string, Promise<unknown>>>();
 
-async function waitForKey(terms: Terms): Promise<Grant> {
+async function waitForKey(terms: Terms): Promise<HeldKey> {
   const byKey = lastWaits.get(terms.backend) ?? new Map<string, Promise<unknown>>();
-  const waiting = waitForTurn(terms, byKey.get(terms.key));
+  const waiting = new Waiter(terms, byKey.get(terms.key)).wait();
   lastWaits.set(terms.backend, byKey.set(terms.key, waiting));
   try {
     // Only a waiter with a job can be served.
-    return ((await waiting).turn as Turn).grant;
+    return ((await waiting) as Turn).held;
   } finally {
     if (byKey.get(terms.key) === waiting) byKey.delete(terms.key);
   }

@@ -29,7 +29,7 @@ export interface RequestOptions {
    */
   permits: number;
   /** After waiting this long, it counts as abandoned. */
-  keepMs: number;
+  abandonAfterMs: number;
   /** It is refused rather than queued behind this many waiters. */
   maxQueue: number;
   /** It joins behind other urgent waiters, and ahead of the rest. */
@@ -53,8 +53,8 @@ export interface LockRequest {
   connect(): Promise<void> | undefined;
   /** The first call joins the queue. Every call takes a lease if it is this request's turn. */
   enter(leaseMs: number): Promise<Status>;
-  /** Resolves when there may be news. It may come early or never; without a status, `enter` will tell. */
-  wait(): Promise<Granted | Served | undefined>;
+  /** Resolves when there may be news. It may come early or never; without any, `enter` will tell. */
+  wait(): Promise<Offer | Served | undefined>;
   /** False if the lease has ended. With `fromId`, it takes over that request's lease. */
   renew(leaseMs: number, fromId?: string): Promise<boolean>;
   /** Releases the lease, or withdraws from the queue. `waiting` means that it is too late to withdraw. */
@@ -71,7 +71,7 @@ export interface Release {
   /** For the next holder, if that is of the same group. */
   note?: string;
   /** The lease is cut to this rather than ended. */
-  keepMs?: number;
+  keepLeaseMs?: number;
   /** A backend may call this once the release has left the process, which spares a group's holder the reply. */
   onSent?(): void;
 }
@@ -82,8 +82,16 @@ export interface Granted {
   /** The waiting jobs of its group, in the queue's order. Its own goes first, unless it is among these. */
   jobs: [id: string, payload: string][];
   note?: string;
-  /** Only from `wait`: the lease lapses unless `renew` claims it by this time, as `Date.now()` counts. */
-  claimByMs?: number;
+}
+
+/** A backend may send a waiter a short lease with its wake-up, which saves the next holder a round trip. */
+export interface Offer {
+  state: 'offered';
+  granted: Granted;
+  /** When it lapses, as `Date.now()` counts. */
+  claimByMs: number;
+  /** Makes it a full lease. False if it has gone to somebody else. */
+  claim(leaseMs: number): Promise<boolean>;
 }
 
 export type Served = { state: 'served'; result: string };
@@ -93,7 +101,7 @@ export type Status =
   | Served
   /** It is queued, or a holder has its job. Without a wake-up, nothing changes for `checkInMs`. */
   | { state: 'waiting'; checkInMs: number }
-  /** It never joined: the queue is full, or the server turned it away with `cause`. */
+  /** It never joined: the queue is full, or the server was out of reach or unwilling, with `cause`. */
   | { state: 'refused'; cause?: unknown }
   /** It left the queue or was skipped, and no holder took its job. */
   | { state: 'withdrawn' }

@@ -1,60 +1,41 @@
-import { nowMs } from '../clock.ts';
-import { GROUP_BYTES } from './backend.ts';
-import { LockOutcomeUnknownError } from './errors.ts';
-import type { Lease } from './lease.ts';
-import type { SentResult } from './results.ts';
-import { hasGivenUp, reasonToGiveUp, type Terms } from './terms.ts';
+import { GROUP_BYTES, type Job } from './backend.ts';
+import { answerOrDefer, type Caller, type Callers, fail, payloadOf } from './caller.ts';
+import { LockBusyError } from './errors.ts';
+import { lead } from './lead.ts';
+import { hasGivenUp, type Terms } from './terms.ts';
+import { Waiter } from './waiter.ts';
 
-/** A job's result, with how it came about. */
-export interface Answer<Result = unknown> {
-  result: Result;
-  groupSize: number;
-  waitedMs: number;
-  /** An earlier holder took the job and never answered, so it may have run there too. */
-  mayHaveRunBefore: boolean;
-}
-
-/** A caller in this process, until it has an answer. */
-export interface Caller {
-  terms: Terms;
-  payload: string;
-  mayHaveRun?: boolean;
-  wasDeferred?: boolean;
-  /** Serves a group on this caller's behalf, should it get the lock. */
-  serve(jobs: unknown[], lease: Lease): unknown;
-  resolve(answer: Answer): void;
-  reject(error: unknown): void;
-}
-
-export type Callers = [first: Caller, ...Caller[]];
-
-/** That this run failed says nothing about an earlier one. */
-export function fail({ terms, mayHaveRun, reject }: Caller, error = reasonToGiveUp(terms)): void {
-  reject(mayHaveRun ? new LockOutcomeUnknownError(terms.key, error) : error);
-}
-
-export const payloadOf = (callers: Caller[]): string => `[${callers.map(({ payload }) => payload)}]`;
-
-/** Returns the callers whose jobs were deferred. */
-export function answer(callers: Caller[], results: SentResult[]): Caller[] {
-  return callers.filter((caller, index) => {
-    const { value: result, error, deferred, groupSize, workMs } = results[index] as SentResult;
-    const waitedMs = Math.max(0, nowMs() - caller.terms.startedAtMs - workMs);
-    if (error) fail(caller, Object.assign(new Error(), error));
-    else if (!deferred)
-      caller.resolve({ result, groupSize, waitedMs, mayHaveRunBefore: !!caller.mayHaveRun });
-    caller.wasDeferred = deferred;
-    return deferred;
-  });
-}
-
-/** The callers that wait in this process for its next request. */
+/** Callers in this process that share one place in a key's queue. While one request waits, the next fills. */
 export class Backlog {
   callers = new Set<Caller>();
-  isDraining = false;
+  isSending = false;
+  readonly #identity: Omit<Job, 'payload'>;
+  readonly #onIdle: (backlog: Backlog) => void;
+
+  constructor(identity: Omit<Job, 'payload'>, onIdle: (backlog: Backlog) => void) {
+    this.#identity = identity;
+    this.#onIdle = onIdle;
+  }
+
+  add(caller: Caller): void {
+    this.callers.add(caller);
+    void this.#sendAll();
+  }
+
+  /** Callers whose jobs did not run go first, if they still want to. */
+  #putBack(callers: Caller[]): void {
+    const patient: Caller[] = [];
+    for (const caller of callers) {
+      if (hasGivenUp(caller.terms)) fail(caller);
+      else patient.push(caller);
+    }
+    if (patient.length === 0) return;
+    this.callers = new Set([...patient, ...this.callers]);
+    void this.#sendAll();
+  }
 
   /** Removes the first callers, as many as fit one request. */
-  take(): Caller[] {
+  #take(): Caller[] {
     const taken: Caller[] = [];
     let size = 0;
     for (const caller of this.callers) {
@@ -66,9 +47,41 @@ export class Backlog {
     return taken;
   }
 
-  /** Callers whose jobs did not run go first, if they still want to. */
-  putBack(callers: Caller[]): void {
-    const patient = callers.filter((caller) => !hasGivenUp(caller.terms) || fail(caller));
-    if (patient.length > 0) this.callers = new Set([...patient, ...this.callers]);
+  async #sendAll(): Promise<void> {
+    if (this.isSending) return;
+    this.isSending = true;
+    while (this.callers.size > 0) await this.#send(this.#take() as Callers);
+    this.isSending = false;
+    this.#onIdle(this);
   }
+
+  /** Queues `callers` as one request. Resolves when the next may follow. */
+  async #send(callers: Callers): Promise<void> {
+    const terms = { ...sharedTerms(callers), job: { ...this.#identity, payload: payloadOf(callers) } };
+    const waiter = new Waiter(terms);
+    try {
+      const turn = await waiter.wait();
+      for (const caller of callers) caller.mayHaveRun ||= waiter.mayHaveRun;
+      if (turn.state === 'served') this.#putBack(answerOrDefer(callers, JSON.parse(turn.result)));
+      else await lead(turn, { queued: callers, late: this.#take() }, (deferred) => this.#putBack(deferred));
+    } catch (error) {
+      const wasWithdrawn = error instanceof LockBusyError || error === terms.signal?.reason;
+      if (wasWithdrawn && callers.some((caller) => hasGivenUp(caller.terms))) this.#putBack(callers);
+      else for (const caller of callers) fail(caller, error);
+    }
+  }
+}
+
+/** A shared request is withdrawn as soon as any of its callers gives up. */
+function sharedTerms(callers: Callers): Terms {
+  const [{ terms, wasDeferred = false }] = callers;
+  const signals = callers.flatMap((caller) => caller.terms.signal ?? []);
+  return {
+    ...terms,
+    // A deferred job has queued once already.
+    isUrgent: terms.isUrgent || wasDeferred,
+    maxQueue: Math.max(...callers.map((caller) => caller.terms.maxQueue)),
+    waitUntilMs: Math.min(...callers.map((caller) => caller.terms.waitUntilMs)),
+    signal: signals.length > 1 ? AbortSignal.any(signals) : signals[0],
+  };
 }

@@ -1,7 +1,7 @@
 import * as v from 'valibot';
 import type { Release } from './backend.ts';
 import type { LockLostError } from './errors.ts';
-import type { Grant } from './grant.ts';
+import type { HeldKey } from './held-key.ts';
 import type { Lease } from './lease.ts';
 import { assertOptions, whole } from './options.ts';
 import type { Terms } from './terms.ts';
@@ -9,9 +9,9 @@ import { encodeToken } from './token.ts';
 
 const handOverOptions = v.strictObject({ forMs: whole(1) });
 
-/** What a caller holds: a share in the grant of each of its keys. A grant ends with its last share. */
+/** What a caller holds: a share in each of its keys. Re-entries share a key, which ends with its last share. */
 export class HeldLease implements Lease {
-  readonly grants: Grant[] = [];
+  readonly heldKeys: HeldKey[] = [];
   /** The leases that it was taken inside of. */
   readonly outer: HeldLease[];
   waitedMs = 0;
@@ -25,22 +25,22 @@ export class HeldLease implements Lease {
     this.outer = outer;
   }
 
-  add(grant: Grant): void {
-    this.grants.push(grant);
-    grant.reentries.inside.push(this);
+  add(held: HeldKey): void {
+    this.heldKeys.push(held);
+    held.reentries.inside.push(this);
   }
 
-  outerGrantFor({ key, backend }: Terms): Grant | undefined {
-    const isSame = ({ terms }: Grant): boolean => terms.key === key && terms.backend === backend;
-    return this.outer.find((each) => !each.isReleased && each.grants.some(isSame))?.grants.find(isSame);
+  heldOutside({ key, backend }: Terms): HeldKey | undefined {
+    const isSame = ({ terms }: HeldKey): boolean => terms.key === key && terms.backend === backend;
+    return this.outer.find((each) => !each.isReleased && each.heldKeys.some(isSame))?.heldKeys.find(isSame);
   }
 
   get fence(): number {
-    return Math.max(...this.grants.map((grant) => grant.fence));
+    return Math.max(...this.heldKeys.map((held) => held.fence));
   }
 
   get count(): number {
-    return Math.min(...this.grants.map((grant) => grant.reentries.inside.length));
+    return Math.min(...this.heldKeys.map((held) => held.reentries.inside.length));
   }
 
   get signal(): AbortSignal {
@@ -50,9 +50,9 @@ export class HeldLease implements Lease {
   }
 
   fenceOf(key: string): number {
-    const grant = this.grants.find(({ terms }) => terms.key === key);
-    if (!grant) throw new RangeError('This lease does not cover that key');
-    return grant.fence;
+    const held = this.heldKeys.find(({ terms }) => terms.key === key);
+    if (!held) throw new RangeError('This lease does not cover that key');
+    return held.fence;
   }
 
   async release(): Promise<void> {
@@ -64,8 +64,8 @@ export class HeldLease implements Lease {
   async end(release?: Release): Promise<LockLostError | undefined> {
     if (this.isReleased) return undefined;
     this.#leave();
-    const losses = this.grants.map((grant) =>
-      grant.reentries.inside[0] ? grant.loss() : grant.release(release),
+    const losses = this.heldKeys.map((held) =>
+      held.reentries.inside.length > 0 ? held.loss() : held.release(release),
     );
     return (await Promise.all(losses)).find(Boolean);
   }
@@ -78,17 +78,18 @@ export class HeldLease implements Lease {
 
   async handOver(options: { forMs: number }): Promise<string> {
     assertOptions(handOverOptions, options);
+    const isReentered = this.heldKeys.some(({ reentries }) => reentries.inside.length > 1);
     // A group's lease must end with its results.
-    if (this.isReleased || this.grants.some(({ terms, reentries }) => terms.job || reentries.inside[1]))
+    if (this.isReleased || isReentered || this.heldKeys.some(({ terms }) => terms.job))
       throw new TypeError("A lease that is released, re-entered or a group's cannot be handed over");
     this.#leave();
     try {
-      for (const grant of this.grants) await grant.handOver(options.forMs);
+      for (const held of this.heldKeys) await held.handOver(options.forMs);
     } catch (error) {
-      await Promise.all(this.grants.map((grant) => grant.release()));
+      await Promise.all(this.heldKeys.map((held) => held.release()));
       throw error;
     }
-    return encodeToken(this.grants);
+    return encodeToken(this.heldKeys);
   }
 
   [Symbol.asyncDispose](): Promise<void> {
@@ -99,14 +100,16 @@ export class HeldLease implements Lease {
     this.#abortIfOver();
     this.isReleased = true;
     this.#callerSignal?.removeEventListener('abort', this.#abortIfOver);
-    for (const grant of this.grants) grant.onLoss.delete(this.#abortIfOver);
-    for (const grant of this.grants) grant.reentries.leave(this);
+    for (const held of this.heldKeys) {
+      held.onLoss.delete(this.#abortIfOver);
+      held.reentries.leave(this);
+    }
   }
 
   readonly #abortIfOver = (): void => {
     if (!this.#controller || this.isReleased) return;
     if (this.#callerSignal?.aborted) this.#controller.abort(this.#callerSignal.reason);
-    for (const grant of this.grants) if (grant.loss()) this.#controller.abort(grant.loss());
+    for (const held of this.heldKeys) if (held.loss()) this.#controller.abort(held.loss());
   };
 
   #watch(): AbortController {
@@ -114,7 +117,7 @@ export class HeldLease implements Lease {
     const { signal } = this.#controller;
     if (this.isReleased) return this.#controller;
     this.#callerSignal?.addEventListener('abort', this.#abortIfOver);
-    for (const grant of this.grants) grant.onLoss.add(this.#abortIfOver);
+    for (const held of this.heldKeys) held.onLoss.add(this.#abortIfOver);
     // A signal that was saved before a freeze must tell the truth on the first look after it.
     for (const property of ['aborted', 'throwIfAborted']) {
       const get = (): unknown => Reflect.get(AbortSignal.prototype, property, this.signal);

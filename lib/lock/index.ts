@@ -1,11 +1,12 @@
 export { type AcquireOptions, acquire, type Keys, tryAcquire, withLock } from './acquire.ts';
 export * from './backend.ts';
-export type { Answer } from './backlog.ts';
 export type { GroupIdentity } from './batcher.ts';
+export type { Answer } from './caller.ts';
 export * from './errors.ts';
 export { grouped } from './grouped.ts';
 export type { Lease } from './lease.ts';
 export * from './middleware.ts';
+export type { LockedOptions } from './middleware-options.ts';
 export type { Call, Invocation, Policy } from './options.ts';
 export { DEFERRED, type Serve } from './results.ts';
 export { type ResumeOptions, resume } from './resume.ts';

@@ -1,7 +1,9 @@
 import { nowMs } from '../clock.ts';
-import { GROUP_BYTES, type LockBackend, type Release, type RequestOptions, type Status } from './backend.ts';
+import type { LockBackend, LockRequest, Release, RequestOptions, Status } from './backend.ts';
+import { GROUP_BYTES } from './backend.ts';
 import { listed, type StoredLease } from './replies.ts';
 
+/** A request, first as a waiter and then as a holder. */
 interface Entry extends RequestOptions {
   id: string;
   /** The end of its wait, and then of its lease. */
@@ -10,12 +12,13 @@ interface Entry extends RequestOptions {
   /** The waiters whose jobs it has. */
   taken: Entry[];
   result?: string;
-  wake?(news?: undefined): void;
+  wake?(): void;
 }
 
 const isLive = (entry: Entry): boolean => entry.endsAtMs > nowMs();
 
 let lastNumber = 0;
+/** For ids and fences. */
 function nextNumber(): number {
   lastNumber = Math.max(lastNumber + 1, Date.now() * 1000);
   return lastNumber;
@@ -24,7 +27,7 @@ function nextNumber(): number {
 class Lock {
   holders: Entry[] = [];
   queue: Entry[] = [];
-  note?: { group?: string; text?: string };
+  #note?: { group?: string; text?: string };
 
   /** Drops what has ended, and wakes whoever that concerns. */
   tidy(): void {
@@ -32,31 +35,52 @@ class Lock {
     this.holders = this.holders.filter((holder) => !ended.includes(holder));
     this.queue = this.queue.filter(isLive);
     for (const waiter of ended.flatMap(({ taken }) => taken)) waiter.wake?.();
-    if (this.#hasRoomForFirst()) this.queue[0]?.wake?.();
+    const [first] = this.queue;
+    if (first && this.#hasRoomFor(first)) first.wake?.();
   }
 
-  enter(entry: Entry, leaseMs: number, isJoining: boolean): Status {
+  join(entry: Entry, leaseMs: number): Status {
     this.tidy();
-    const wasFull = isJoining && this.queue.length >= entry.maxQueue;
-    const place = this.queue.findLastIndex(({ isUrgent }) => isUrgent || !entry.isUrgent) + 1;
-    if (isJoining) this.queue.splice(place, 0, entry);
-    if (this.queue[0] === entry && this.#hasRoomForFirst()) return this.#grant(entry, leaseMs);
-    if (wasFull) this.queue.splice(place, 1);
-    return wasFull ? { state: 'refused' } : this.#statusOf(entry);
+    const place = entry.isUrgent ? this.queue.filter(({ isUrgent }) => isUrgent).length : this.queue.length;
+    if (place === 0 && this.#hasRoomFor(entry)) return this.#grant(entry, leaseMs);
+    if (this.queue.length >= entry.maxQueue) return { state: 'refused' };
+    this.queue.splice(place, 0, entry);
+    return this.#statusOf(entry);
   }
 
-  leave(entry: Entry, { results = [], note, keepMs = 0 }: Release): Status {
-    const [wasLive, wasQueued, resultsById] = [isLive(entry), this.queue.includes(entry), new Map(results)];
-    entry.endsAtMs = wasLive && keepMs > 0 ? nowMs() + keepMs : 0;
-    if (!this.holders.includes(entry)) return wasQueued ? { state: 'withdrawn' } : this.#statusOf(entry);
-    for (const waiter of entry.taken) waiter.result = resultsById.get(waiter.id);
-    for (const waiter of [...entry.taken.splice(0), this.queue[0]]) waiter?.wake?.();
-    this.note = { group: entry.job?.group, text: note };
+  check(entry: Entry, leaseMs: number): Status {
+    this.tidy();
+    const isItsTurn = this.queue[0] === entry && this.#hasRoomFor(entry);
+    return isItsTurn ? this.#grant(entry, leaseMs) : this.#statusOf(entry);
+  }
+
+  renew(entry: Entry, leaseMs: number, fromId: string): boolean {
+    const from = this.holders.find((holder) => holder.id === fromId && isLive(holder));
+    if (!from) return false;
+    entry.fence = from.fence;
+    entry.endsAtMs = nowMs() + leaseMs;
+    this.holders[this.holders.indexOf(from)] = entry;
+    return true;
+  }
+
+  leave(entry: Entry, { results = [], note, keepLeaseMs = 0 }: Release): Status {
+    const wasLive = isLive(entry);
+    entry.endsAtMs = wasLive && keepLeaseMs > 0 ? nowMs() + keepLeaseMs : 0;
+    if (this.queue.includes(entry)) return { state: 'withdrawn' };
+    if (!this.holders.includes(entry)) return this.#statusOf(entry);
+    const resultsById = new Map(results);
+    for (const waiter of entry.taken) {
+      waiter.result = resultsById.get(waiter.id);
+      waiter.wake?.();
+    }
+    entry.taken = [];
+    this.queue[0]?.wake?.();
+    this.#note = { group: entry.job?.group, text: note };
     return { state: wasLive ? 'released' : 'missing' };
   }
 
-  #hasRoomForFirst(): boolean {
-    return [...this.queue.slice(0, 1), ...this.holders].every(({ permits }) => this.holders.length < permits);
+  #hasRoomFor(entry: Entry): boolean {
+    return [entry, ...this.holders].every(({ permits }) => this.holders.length < permits);
   }
 
   #statusOf(entry: Entry): Status {
@@ -68,16 +92,20 @@ class Lock {
 
   #grant(entry: Entry, leaseMs: number): Status {
     const group = entry.job?.group;
+    const jobs: [id: string, payload: string][] = [];
     let bytes = 0;
-    for (const waiter of this.queue.splice(0).slice(1)) {
-      const job = bytes < GROUP_BYTES && waiter.job?.group === group ? waiter.job : undefined;
-      (job ? entry.taken : this.queue).push(waiter);
-      if (job) bytes += Buffer.byteLength(job.payload);
+    for (const waiter of this.queue) {
+      if (waiter === entry || !waiter.job || waiter.job.group !== group || bytes >= GROUP_BYTES) continue;
+      entry.taken.push(waiter);
+      jobs.push([waiter.id, waiter.job.payload]);
+      bytes += Buffer.byteLength(waiter.job.payload);
     }
-    this.holders.push(Object.assign(entry, { fence: nextNumber(), endsAtMs: nowMs() + leaseMs }));
-    const note = this.note?.group === group ? this.note?.text : undefined;
-    this.note = undefined;
-    const jobs = entry.taken.map(({ id, job }) => [id, job?.payload] as [string, string]);
+    this.queue = this.queue.filter((waiter) => waiter !== entry && !entry.taken.includes(waiter));
+    entry.fence = nextNumber();
+    entry.endsAtMs = nowMs() + leaseMs;
+    this.holders.push(entry);
+    const note = this.#note?.group === group ? this.#note?.text : undefined;
+    this.#note = undefined;
     return { state: 'granted', fence: entry.fence, note, jobs };
   }
 }
@@ -95,41 +123,29 @@ export function memoryLocks(): LockBackend {
     return result;
   }
 
+  function request(options: RequestOptions): LockRequest {
+    const { key, abandonAfterMs } = options;
+    const id = String(nextNumber());
+    const entry: Entry = { ...options, id, endsAtMs: nowMs() + abandonAfterMs, fence: 0, taken: [] };
+    let woken: Promise<undefined> | undefined;
+    return {
+      id,
+      connect: () => undefined,
+      enter(leaseMs) {
+        const hasJoined = woken !== undefined;
+        woken = new Promise((resolve) => (entry.wake = () => resolve(undefined)));
+        return change(key, (lock) => (hasJoined ? lock.check(entry, leaseMs) : lock.join(entry, leaseMs)));
+      },
+      wait: async () => woken,
+      renew: (leaseMs, fromId = id) => change(key, (lock) => lock.renew(entry, leaseMs, fromId)),
+      leave: (release = {}) => change(key, (lock) => lock.leave(entry, release)),
+      close() {},
+      wasInterrupted: () => false,
+    };
+  }
+
   return {
-    request(options) {
-      const { key, keepMs } = options;
-      const entry: Entry = {
-        ...options,
-        id: `${nextNumber()}`,
-        endsAtMs: nowMs() + keepMs,
-        fence: 0,
-        taken: [],
-      };
-      let woken: Promise<undefined> | undefined;
-      return {
-        id: entry.id,
-        connect: () => undefined,
-        enter(leaseMs) {
-          const isJoining = !woken;
-          woken = new Promise((wake) => Object.assign(entry, { wake }));
-          return change(key, (lock) => lock.enter(entry, leaseMs, isJoining));
-        },
-        wait: async () => woken,
-        async renew(leaseMs, fromId = entry.id) {
-          const { holders = [] } = locks.get(key) ?? {};
-          const from = holders.find((holder) => holder.id === fromId && isLive(holder));
-          if (!from) return false;
-          holders[holders.indexOf(from)] = Object.assign(entry, {
-            fence: from.fence,
-            endsAtMs: nowMs() + leaseMs,
-          });
-          return true;
-        },
-        leave: (release = {}) => change(key, (lock) => lock.leave(entry, release)),
-        close() {},
-        wasInterrupted: () => false,
-      };
-    },
+    request,
     forceRelease: (key) => change(key, (lock) => lock.holders.splice(0).some(isLive)),
     list: async (keys = [...locks.keys()]) =>
       keys.flatMap((key) => {

@@ -1,26 +1,23 @@
 import { finished, Readable } from 'node:stream';
 import type { Context } from 'aws-lambda';
 import * as v from 'valibot';
-import { acquireKeys, type Keys, keysSchema, runUnder } from './acquire.ts';
-import type { Answer } from './backlog.ts';
+import { acquireKeys, runUnder } from './acquire.ts';
 import { batcher, type GroupIdentity, identityEntries } from './batcher.ts';
+import type { Answer } from './caller.ts';
 import type { HeldLease } from './held-lease.ts';
 import type { Lease } from './lease.ts';
-import { assertOptions, type Call, callEntries, type Policy, policyEntries } from './options.ts';
+import {
+  type LockedOptions,
+  optionsResolver,
+  type PerEvent,
+  type ResolvedOptions,
+} from './middleware-options.ts';
 import type { Serve } from './results.ts';
 import { resumeToken } from './resume.ts';
 
 // middy is described by shape and never imported, so that the one in use is yours.
 
 export type LockContext = Context & { lock: Lease };
-type PerEvent<Event, Value> = Value | ((event: Event, context: Context) => Value);
-type Varying = Omit<Policy & Call, 'backend' | 'context'> & { key?: Keys; token?: string };
-type RequestOptions = Policy & Call & { key: string; token?: string; isResuming: boolean };
-
-/** Give `key`, or a `token` to resume a lock that was handed over. All but `backend` may depend on the request. */
-export type LockedOptions<Event> = Pick<Policy, 'backend'> & {
-  [Name in keyof Varying]?: PerEvent<Event, Varying[Name]>;
-};
 
 export interface LockOptions<Event> extends LockedOptions<Event> {
   /** If you pass middy this option together with a `timeoutEarlyResponse`, pass the same value here. */
@@ -48,15 +45,7 @@ type Hook<Event> = (request: Request<Event>) => Promise<void>;
 type Middleware<Event> = { name: string; before: Hook<Event>; after: Hook<Event>; onError: Hook<Event> };
 type Handler<Event, Result> = (event: Event, context: Context) => Promise<Result>;
 
-const { remark, signal } = callEntries;
-const entries = {
-  ...policyEntries,
-  remark,
-  signal,
-  key: v.optional(keysSchema),
-  token: v.optional(v.string()),
-};
-const group = v.strictObject({
+const groupSchema = v.strictObject({
   ...identityEntries,
   job: v.function(),
   urgent: v.optional(v.union([v.boolean(), v.function()])),
@@ -68,7 +57,7 @@ const TIMER_SLACK_MS = 5;
 
 /** Holds a lock while the handler runs. It goes last in the chain; `locked` has no such rule. */
 export function lock<Event>(options: LockOptions<Event>): Middleware<Event> {
-  const optionsFor = perRequest(options, { timeoutEarlyInMillis: v.optional(v.number()) });
+  const optionsFor = optionsResolver(options, { timeoutEarlyInMillis: v.optional(v.number()) });
   const { timeoutEarlyInMillis = MIDDY_EARLY_TIMEOUT_MS } = options;
   const leases = new WeakMap<Request<Event>, HeldLease>();
 
@@ -110,7 +99,7 @@ export function locked(
   options: GroupedOptions<unknown, unknown> | (LockedOptions<unknown> & { group?: undefined }),
   work: (input: never, context: LockContext) => unknown,
 ): Handler<unknown, unknown> {
-  const optionsFor = perRequest(options, { group: v.optional(group) });
+  const optionsFor = optionsResolver(options, { group: v.optional(groupSchema) });
   if (!options.group) {
     return async (event, context = {} as Context) => {
       const lease = await leaseFor(optionsFor(event, context));
@@ -130,28 +119,7 @@ export function locked(
   };
 }
 
-/** Checks the options that are values now, and those that are functions when a request has made them values. */
-function perRequest<Event>(
-  options: LockedOptions<Event>,
-  more: v.ObjectEntries,
-): (event: Event, context: Context) => RequestOptions {
-  const varying = Object.entries<unknown>(options).filter(
-    (entry): entry is [string, (event: Event, context: Context) => unknown] =>
-      entry[0] in entries && typeof entry[1] === 'function',
-  );
-  const unknownYet = Object.fromEntries(varying.map(([name]) => [name, undefined]));
-  assertOptions(v.strictObject({ ...entries, ...more }), { ...options, ...unknownYet });
-  if ((options.key === undefined) === (options.token === undefined))
-    throw new TypeError('Lock option "key": give it or "token"');
-  const schema = v.pick(v.object(entries), Object.keys(unknownYet) as [keyof typeof entries]);
-  return (event, context) => {
-    const values = Object.fromEntries(varying.map(([name, valueFor]) => [name, valueFor(event, context)]));
-    assertOptions(schema, values);
-    return { ...options, ...values, context, isResuming: options.key === undefined } as RequestOptions;
-  };
-}
-
-const leaseFor = (options: RequestOptions): Promise<HeldLease> =>
+const leaseFor = (options: ResolvedOptions): Promise<HeldLease> =>
   options.isResuming ? resumeToken(options.token, options) : acquireKeys(options);
 
 /** A response that is a stream, or has one as its body, does its work while it is read. */

@@ -1,7 +1,7 @@
 import type { Lease } from './lease.ts';
 
 /**
- * The leases that share one grant, outermost first. A caller may enter only if the innermost is one of its
+ * The leases that share one key, outermost first. A caller may enter only if the innermost is one of its
  * own, so that re-entries which start side by side take turns.
  */
 export class Reentries {

@@ -1,6 +1,6 @@
 import * as v from 'valibot';
 import { msUntil, nowMs } from '../clock.ts';
-import { assertRenewed, firstLeaseMs, Grant } from './grant.ts';
+import { assertRenewed, firstLeaseMs, HeldKey } from './held-key.ts';
 import { HeldLease } from './held-lease.ts';
 import type { Lease } from './lease.ts';
 import { assertOptions, type Call, callEntries, type Policy, policyEntries } from './options.ts';
@@ -29,10 +29,10 @@ export async function resumeToken(token: unknown, options: Policy & Call): Promi
   return lease;
 }
 
-async function takeOver(handedOver: HandedOver, options: Policy): Promise<Grant> {
+async function takeOver(handedOver: HandedOver, options: Policy): Promise<HeldKey> {
   const { key, id, fence, permits, keepUntilMs } = handedOver;
   const terms = termsFor(key, { ...options, permits, minHoldMs: msUntil(keepUntilMs) });
-  const request = terms.backend.request({ ...terms, keepMs: 0 });
+  const request = terms.backend.request({ ...terms, abandonAfterMs: 0 });
   const askedAtMs = nowMs();
   const renewal = Promise.resolve(request.connect()).then(() =>
     request.renew(firstLeaseMs(askedAtMs, terms), id),
@@ -41,5 +41,5 @@ async function takeOver(handedOver: HandedOver, options: Policy): Promise<Grant>
     request.close();
     throw error;
   });
-  return new Grant(request, terms, fence, askedAtMs);
+  return new HeldKey(request, terms, fence, askedAtMs);
 }

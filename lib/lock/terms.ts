@@ -8,8 +8,6 @@ import type { GroupedCall, Policy } from './options.ts';
 export interface Terms extends Required<Omit<Policy, 'waitMs' | 'mode'>> {
   key: string;
   job?: Job;
-  /** A holder has the job, so it is too late to withdraw. */
-  isTaken?: boolean;
   holder: Holder;
   isUrgent: boolean;
   signal?: AbortSignal;

@@ -1,5 +1,5 @@
 import * as v from 'valibot';
-import type { Grant } from './grant.ts';
+import type { HeldKey } from './held-key.ts';
 import { whole } from './options.ts';
 
 const [text, number] = [v.string(), v.number()];
@@ -8,10 +8,8 @@ export type HandedOver = v.InferOutput<typeof handedOver>;
 
 const tokenJson = v.pipe(text, v.parseJson(), v.array(handedOver), v.nonEmpty());
 
-export function encodeToken(grants: Grant[]): string {
-  const leases = grants.map((grant) =>
-    v.parse(handedOver, { ...grant.terms, ...grant, id: grant.request.id }),
-  );
+export function encodeToken(heldKeys: HeldKey[]): string {
+  const leases = heldKeys.map((held) => v.parse(handedOver, { ...held.terms, ...held, id: held.request.id }));
   return Buffer.from(JSON.stringify(leases)).toString('base64url');
 }
 

@@ -2,7 +2,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { Redis } from 'ioredis';
 import { nowMs } from '../../lib/clock.ts';
 import type { LocalServer } from '../../lib/local/servers.ts';
-import { KEY_PREFIX } from '../../lib/lock/redis/script.ts';
+import { KEY_PREFIX } from '../../lib/lock/redis/keys.ts';
 import { reap } from '../../lib/stock/reap.ts';
 import { DEFAULT_INVENTORY } from '../../lib/stock/text.ts';
 import type { Instance } from '../lab.ts';

@@ -72,7 +72,7 @@ test('each artifact, unzipped elsewhere, handles its real events', async () => {
 test('the reaper function removes an expired lock and releases an expired hold', async () => {
   const { expiresAt } = await client('main').hold({ lines: [line('mask')], ttlSeconds: 1 });
   await open(redis.url)
-    .request({ key: 'dead', permits: 1, keepMs: 1, maxQueue: 0, holder: { host: 'gone', pid: 0 } })
+    .request({ key: 'dead', permits: 1, abandonAfterMs: 1, maxQueue: 0, holder: { host: 'gone', pid: 0 } })
     .enter(1);
   await until(() => Date.now() > Date.parse(expiresAt));
   const { result } = await lambda.invoke('reap', {

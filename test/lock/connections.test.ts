@@ -143,7 +143,7 @@ test("an offer that comes after a waiter's periodic check still wakes it", async
   const [backend, key] = [open(redis.url), unique()];
   const lease = await acquire({ backend, key });
   const [request, witness] = [key, `${key} too`].map((name) =>
-    backend.request({ permits: 1, key: name, keepMs: 60_000, maxQueue: 9, holder: {} }),
+    backend.request({ permits: 1, key: name, abandonAfterMs: 60_000, maxQueue: 9, holder: {} }),
   );
   const other = await acquire({ backend, key: `${key} too` });
   for (const each of [request, witness]) await each.enter(1000);
@@ -154,7 +154,7 @@ test("an offer that comes after a waiter's periodic check still wakes it", async
   await lease.release();
   await other.release();
   await witness.wait();
-  assert.equal((await Promise.race([request.wait(), sleep(100)]))?.state, 'granted');
+  assert.equal((await Promise.race([request.wait(), sleep(100)]))?.state, 'offered');
 });
 
 test('a lease that 0.1.0 took on Redis stands until it expires, and its scripts then fail', async () => {
@@ -174,11 +174,17 @@ test('where a script may not publish, as on a sharded service, its caller wakes 
   t.mock.method(client, 'publish', (...message) => redisClient.publish(...message));
   const key = unique();
   const lease = await acquire({ backend: redisLocks(client), key });
-  const request = open(redis.url).request({ permits: 1, key, keepMs: 60_000, maxQueue: 9, holder: {} });
+  const request = open(redis.url).request({
+    permits: 1,
+    key,
+    abandonAfterMs: 60_000,
+    maxQueue: 9,
+    holder: {},
+  });
   await request.enter(1000);
   await request.wait();
   await lease.release();
-  assert.equal((await Promise.race([request.wait(), sleep(5000, null, { ref: false })]))?.state, 'granted');
+  assert.equal((await Promise.race([request.wait(), sleep(5000, null, { ref: false })]))?.state, 'offered');
 });
 
 test('20,000 free keys that are taken at once on MySQL are all granted', async () => {
@@ -242,7 +248,7 @@ test('two reapers during takeovers and renewals delete no live lock, and no dead
           const dead = backend.request({
             permits: 1,
             key: abandoned,
-            keepMs: 1,
+            abandonAfterMs: 1,
             maxQueue: 0,
             holder: { host: 'gone', pid: 0 },
           });

@@ -3,11 +3,12 @@ import { isCurrent, migrate, type Schema } from '../../db/migrations.ts';
 import { literal, type Mysql2Pool, NOW_MS, poolLike } from '../../db/mysql.ts';
 import type { LockBackend } from '../backend.ts';
 import { listed, type StoredLease } from '../replies.ts';
-import { ENTER, TAKE_TURN } from './enter.ts';
+import { ENTER } from './enter.ts';
 import { forceReleaseSql, LEAVE, REAP } from './leave.ts';
 import { migrations } from './migrations.ts';
 import { mysqlRequest } from './request.ts';
 import { Sessions } from './sessions.ts';
+import { TAKE_TURN } from './take-turn.ts';
 
 export type { Mysql2Pool };
 

@@ -1,19 +1,48 @@
 import type { Procedure } from '../../db/migrations.ts';
 import { NOW_MS } from '../../db/mysql.ts';
 import { CLAIM_WINDOW_MS, RESULT_TTL_MS } from '../backend.ts';
+import { releaseUserLocks } from './crowd.ts';
 
 /** A lock's row is kept this long, so that its fence grows even if the clock steps back. */
 const IDLE_ROW_MS = 60_000;
 
-/** Wakes whoever blocks on the request `id`, or on the crowd that its session watches for. */
-export const releaseUserLocks = (id: string): string =>
-  `RELEASE_LOCK(${id}), RELEASE_LOCK(IFNULL(@stocklock_crowd, ${id})), @stocklock_crowd := NULL`;
+/** A result of NULL says that its waiter was skipped. */
+export const READ_RESULT = `
+  SELECT IFNULL(CONCAT('served\\n', result), 'withdrawn') INTO v_status FROM stocklock_results WHERE id = p_id;`;
 
-/** `p_results` is JSON: [[id, result], ...]. A waiter leaves without the lock's row, which a crowd would keep busy. */
+/** A waiter leaves without the lock's row, which a crowd would keep busy. */
+const WITHDRAW = `
+  DELETE FROM stocklock_waiters WHERE id = p_id AND taken_by = '';
+  IF ROW_COUNT() = 1 THEN
+    SET v_status = 'withdrawn';
+  ELSE
+    -- In this order, because a release turns a waiter into a result.
+    SELECT IF(COUNT(*) = 1, 'waiting\\n0', 'missing') INTO v_status FROM stocklock_waiters WHERE id = p_id;
+    ${READ_RESULT}
+  END IF;`;
+
+const RELEASE = `
+  IF p_results IS NOT NULL THEN
+    INSERT IGNORE INTO stocklock_results
+      SELECT id, result, v_now + ${RESULT_TTL_MS} FROM JSON_TABLE(p_results, '$[*]' COLUMNS (
+        id VARCHAR(64) CHARACTER SET utf8mb4 PATH '$[0]',
+        result LONGTEXT CHARACTER SET utf8mb4 PATH '$[1]'
+      )) AS given;
+  END IF;
+  IF p_group IS NOT NULL THEN DELETE FROM stocklock_waiters WHERE name = p_name AND taken_by = p_id; END IF;
+  UPDATE stocklock_locks SET note_group = p_group, note = p_note,
+    claim_by_ms = ${NOW_MS} + p_keep_lease_ms + ${CLAIM_WINDOW_MS} WHERE name = p_name;
+  IF p_keep_lease_ms > 0 AND v_status = 'released' THEN
+    UPDATE stocklock_leases SET expires_at_ms = v_now + p_keep_lease_ms WHERE name = p_name AND id = p_id;
+  ELSE
+    DELETE FROM stocklock_leases WHERE name = p_name AND id = p_id;
+  END IF;`;
+
+/** `p_results` is JSON: [[id, result], ...]. */
 export const LEAVE: Procedure = {
   name: 'stocklock_lock_leave_v2',
-  parameters: `p_name VARBINARY(1024), p_id VARBINARY(64), p_keep_ms BIGINT, p_results LONGTEXT CHARACTER SET utf8mb4,
-    p_group VARBINARY(64), p_note BLOB, p_is_alone BOOLEAN`,
+  parameters: `p_name VARBINARY(1024), p_id VARBINARY(64), p_keep_lease_ms BIGINT,
+    p_results LONGTEXT CHARACTER SET utf8mb4, p_group VARBINARY(64), p_note BLOB, p_is_alone BOOLEAN`,
   body: `BEGIN
     DECLARE v_now BIGINT DEFAULT ${NOW_MS};
     DECLARE v_status LONGBLOB;
@@ -21,32 +50,7 @@ export const LEAVE: Procedure = {
     IF p_is_alone THEN START TRANSACTION; END IF;
     SELECT IF(expires_at_ms > v_now, 'released', 'missing') INTO v_status
       FROM stocklock_leases WHERE name = p_name AND id = p_id;
-    IF v_status IS NULL THEN
-      DELETE FROM stocklock_waiters WHERE id = p_id AND taken_by = '';
-      IF ROW_COUNT() = 1 THEN
-        SET v_status = 'withdrawn';
-      ELSE
-        -- In this order, because a release turns a waiter into a result.
-        SELECT IF(COUNT(*) = 1, 'waiting\\n0', 'missing') INTO v_status FROM stocklock_waiters WHERE id = p_id;
-        SELECT IFNULL(CONCAT('served\\n', result), 'withdrawn') INTO v_status FROM stocklock_results WHERE id = p_id;
-      END IF;
-    ELSE
-      IF p_results IS NOT NULL THEN
-        INSERT IGNORE INTO stocklock_results
-          SELECT id, result, v_now + ${RESULT_TTL_MS} FROM JSON_TABLE(p_results, '$[*]' COLUMNS (
-            id VARCHAR(64) CHARACTER SET utf8mb4 PATH '$[0]',
-            result LONGTEXT CHARACTER SET utf8mb4 PATH '$[1]'
-          )) AS given;
-      END IF;
-      IF p_group IS NOT NULL THEN DELETE FROM stocklock_waiters WHERE name = p_name AND taken_by = p_id; END IF;
-      UPDATE stocklock_locks SET note_group = p_group, note = p_note,
-        claim_by_ms = ${NOW_MS} + p_keep_ms + ${CLAIM_WINDOW_MS} WHERE name = p_name;
-      IF p_keep_ms > 0 AND v_status = 'released' THEN
-        UPDATE stocklock_leases SET expires_at_ms = v_now + p_keep_ms WHERE name = p_name AND id = p_id;
-      ELSE
-        DELETE FROM stocklock_leases WHERE name = p_name AND id = p_id;
-      END IF;
-    END IF;
+    IF v_status IS NULL THEN ${WITHDRAW} ELSE ${RELEASE} END IF;
     IF p_is_alone THEN COMMIT; END IF;
     DO ${releaseUserLocks('p_id')};
     SELECT v_status;

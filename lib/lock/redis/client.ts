@@ -2,7 +2,8 @@ import { randomBytes } from 'node:crypto';
 import type { Redis } from 'ioredis';
 import { nowMs, within } from '../../clock.ts';
 import { primaries, REPLY_TIMEOUT_MS, type RedisClient, type ScriptArgument } from '../../db/redis.ts';
-import { CHANNEL_PREFIX, script } from './script.ts';
+import { CHANNEL_PREFIX } from './keys.ts';
+import { type CallName, script } from './script.ts';
 
 const RETRY_MS = 1000;
 const NO_CHANNELS = `The Redis user may not use the channels ${CHANNEL_PREFIX}*, so waiters have to poll`;
@@ -29,11 +30,12 @@ export class Client {
     within(REPLY_TIMEOUT_MS, this.redis.publish(channel, message));
 
   /** Runs one of the script's calls, and returns the lines of its reply. */
-  async call(keys: string[], args: ScriptArgument[]): Promise<string[]> {
-    const reply = await script.run(this.redis, keys, args);
+  async call(name: CallName, keys: string[], args: ScriptArgument[] = []): Promise<string[]> {
+    const reply = await script.run(this.redis, keys, [name, ...args]);
     if (typeof reply === 'string') return reply.split('\n');
-    await Promise.allSettled(reply[1].map((undelivered) => this.publish(...undelivered)));
-    return reply[0].split('\n');
+    const [text, undelivered] = reply;
+    await Promise.allSettled(undelivered.map(([channel, message]) => this.publish(channel, message)));
+    return text.split('\n');
   }
 
   /** Works in the background. If it fails, waiters get by on their checks and try again. */

@@ -3,8 +3,9 @@ import { connected, type IoredisClient, ioredisClient, taggedNames } from '../..
 import type { LockBackend, LockStatus } from '../backend.ts';
 import { listed } from '../replies.ts';
 import { Client } from './client.ts';
-import { redisRequest } from './request.ts';
-import { CHANNEL_PREFIX, KEY_PREFIX, keysOf } from './script.ts';
+import { CHANNEL_PREFIX, KEY_PREFIX, keysOf } from './keys.ts';
+import { RedisRequest } from './request.ts';
+import type { CallName } from './script.ts';
 
 export type { IoredisClient };
 
@@ -26,21 +27,18 @@ export function redisLocks(ioredis: IoredisClient): RedisLockBackend {
   events.on('close', onDisconnect).on('-node', onDisconnect);
 
   /** Yields each key with the lines of its reply. */
-  async function* callOnEach(name: string, among?: string[]): AsyncGenerator<string[]> {
+  async function* callOnEach(name: CallName, among?: string[]): AsyncGenerator<string[]> {
     await connected(client.redis);
     const keys = among?.slice() ?? (await taggedNames(client.redis, KEY_PREFIX, ''));
-    const callOn = async (key: string): Promise<string[]> => [
-      key,
-      ...(await client.call(keysOf(key), [name])),
-    ];
+    const callOn = async (key: string): Promise<string[]> => [key, ...(await client.call(name, keysOf(key)))];
     while (keys.length > 0) yield* await Promise.all(keys.splice(0, LOCKS_AT_ONCE).map(callOn));
   }
 
   return {
-    request: (options) => redisRequest(client, options),
+    request: (options) => new RedisRequest(client, options),
     async forceRelease(key) {
       await connected(client.redis);
-      return (await client.call(keysOf(key), ['forceRelease']))[0] === 'true';
+      return (await client.call('forceRelease', keysOf(key)))[0] === 'true';
     },
     async list(keys) {
       const inUse: LockStatus[] = [];

@@ -1,104 +1,126 @@
 import { msUntil, nowMs } from '../../clock.ts';
 import { connected, hasSentEverything, refusalOf, type ScriptArgument, sendNow } from '../../db/redis.ts';
-import type { Granted, LockRequest, RequestOptions, Status } from '../backend.ts';
+import type { Granted, LockRequest, Offer, Release, RequestOptions, Served, Status } from '../backend.ts';
 import { parseStatus } from '../replies.ts';
 import type { Client } from './client.ts';
-import { IDLE_TTL_MS, keysOf } from './script.ts';
+import { IDLE_TTL_MS, keysOf } from './keys.ts';
+import type { CallName } from './script.ts';
 
 /** How often a waiter checks while there is no subscription. It must be well inside the claim window. */
 const POLL_MS = 100;
 
-export function redisRequest(client: Client, options: RequestOptions): LockRequest {
-  const { holder, permits, job } = options;
-  const id = client.nextId();
-  const keys = keysOf(options.key);
-  const group = job?.group ?? '-';
-  // Jobs that are offered to a dead process may have run, which only idempotent ones can bear.
-  const terms = `${group} ${permits} ${Number(!job || job.idempotent)} ${JSON.stringify(holder)}\n`;
-  let disconnectionsBefore: number | undefined;
+export class RedisRequest implements LockRequest {
+  readonly id: string;
+  readonly #client: Client;
+  readonly #options: RequestOptions;
+  readonly #keys: ReturnType<typeof keysOf>;
+  /** The client's count of disconnections at this request's first call. */
+  #disconnectionsBefore?: number;
   /** At least how far the server's clock is behind ours. */
-  let serverLagMs = Number.NEGATIVE_INFINITY;
-  /** When the offer that `wait` returned ends, by the server's clock. */
-  let offerEndsAtMs = 0;
-  let news: string[] | undefined;
-  let onNews: (() => void) | undefined;
+  #serverLagMs = Number.NEGATIVE_INFINITY;
+  /** The lines of a wake-up that `wait` has not returned yet: the id, the end of an offer, and a status. */
+  #news?: string[];
+  #onNews?: () => void;
 
-  client.listeners.set(id, (lines) => {
-    news = lines ?? news ?? [];
-    onNews?.();
-  });
-
-  function call(name: string, ...args: ScriptArgument[]): Promise<string[]> {
-    disconnectionsBefore ??= client.disconnections;
-    offerEndsAtMs = 0;
-    return client.call(keys, [name, id, ...args]);
+  constructor(client: Client, options: RequestOptions) {
+    this.id = client.nextId();
+    this.#client = client;
+    this.#options = options;
+    this.#keys = keysOf(options.key);
+    client.listeners.set(this.id, (lines) => {
+      this.#news = lines ?? this.#news ?? [];
+      this.#onNews?.();
+    });
   }
 
-  function join(leaseMs: number): Promise<string[]> {
-    const { maxQueue, isUrgent = false, keepMs } = options;
-    return call('join', leaseMs, maxQueue, Number(isUrgent), keepMs, terms + (job?.payload ?? ''));
+  connect(): Promise<void> | undefined {
+    return connected(this.#client.redis);
   }
 
-  /** A claim is on the path of every hand-off, so it is a plain command. */
-  function claim(leaseMs: number): Promise<number> {
-    const oddMs = Math.max(0, leaseMs - msUntil(offerEndsAtMs + serverLagMs) + 1) | 1;
-    const args = [keys[0], 'XX', 'CH', offerEndsAtMs + oddMs, id];
-    offerEndsAtMs = 0;
-    return sendNow(client.redis, 'zadd', args);
+  async enter(leaseMs: number): Promise<Status> {
+    const sentAtMs = nowMs();
+    const isJoining = this.#disconnectionsBefore === undefined;
+    const wasWaiting = this.#onNews !== undefined;
+    // Nobody awaits the last wake-up any more, so news from now on is kept for the next.
+    this.#onNews = undefined;
+    let lines: string[];
+    try {
+      lines = await (isJoining ? this.#join(leaseMs) : this.#call('check', leaseMs));
+    } catch (cause) {
+      if (isJoining && refusalOf(cause)) return { state: 'refused', cause };
+      throw cause;
+    }
+    const status = parseStatus(lines);
+    const { isListening } = this.#client;
+    if (status.state === 'waiting') {
+      const serverNowMs = Number(lines[2]);
+      this.#serverLagMs = sentAtMs - serverNowMs - 1;
+      return isListening ? status : { ...status, checkInMs: Math.min(status.checkInMs, POLL_MS) };
+    }
+    // A turn that no message announced means that the subscription may have died silently.
+    const isTurn = status.state === 'granted' || status.state === 'served';
+    if (isTurn && wasWaiting && !this.#news && isListening) this.#client.unsubscribe();
+    return status;
   }
 
-  const wasInterrupted = (): boolean =>
-    client.disconnections > (disconnectionsBefore ?? client.disconnections);
+  async wait(): Promise<Offer | Served | undefined> {
+    this.#client.subscribe();
+    if (!this.#news) await new Promise<void>((resolve) => (this.#onNews = resolve));
+    const [, offerEnd, ...lines] = this.#news ?? [];
+    this.#news = this.#onNews = undefined;
+    if (lines.length === 0) return undefined;
+    const status = parseStatus(lines) as Granted | Served;
+    if (status.state === 'served') return status;
+    const claimByMs = Number(offerEnd) + this.#serverLagMs;
+    const claim = (leaseMs: number): Promise<boolean> =>
+      this.#claim(leaseMs, Number(offerEnd) + Math.max(0, leaseMs - msUntil(claimByMs) + 1));
+    return { state: 'offered', granted: status, claimByMs, claim };
+  }
 
-  return {
-    id,
-    wasInterrupted,
-    connect: () => connected(client.redis),
-    close: () => client.listeners.delete(id),
+  async renew(leaseMs: number, fromId = this.id): Promise<boolean> {
+    const [reply] = await this.#call('renew', leaseMs, fromId, this.#terms(''));
+    return reply === 'renewed';
+  }
 
-    async enter(leaseMs): Promise<Status> {
-      const sentAtMs = nowMs();
-      const isJoining = disconnectionsBefore === undefined;
-      const wasWaiting = !!onNews;
-      // Nobody awaits the last wake-up any more, so news from now on is kept for the next.
-      onNews = undefined;
-      try {
-        const lines = await (isJoining ? join(leaseMs) : call('check', leaseMs));
-        const status = parseStatus(lines);
-        // A turn that no message announced means that the subscription may have died silently.
-        const isTurn = status.state === 'granted' || status.state === 'served';
-        if (isTurn && wasWaiting && !news && client.isListening) client.unsubscribe();
-        if (status.state !== 'waiting') return status;
-        serverLagMs = sentAtMs - Number(lines[2]) - 1;
-        return client.isListening ? status : { ...status, checkInMs: Math.min(status.checkInMs, POLL_MS) };
-      } catch (cause) {
-        if (isJoining && refusalOf(cause)) return { state: 'refused', cause };
-        throw cause;
-      }
-    },
+  leave({ results = [], note, keepLeaseMs = 0, onSent }: Release = {}): Promise<Status> {
+    const groupAndNote = note ? `${this.#options.job?.group} ${note}` : '';
+    const reply = this.#call('leave', keepLeaseMs, groupAndNote, ...results.flat());
+    if (onSent && hasSentEverything(this.#client.redis) && !this.wasInterrupted()) onSent();
+    return reply.then(parseStatus);
+  }
 
-    async wait() {
-      client.subscribe();
-      if (!news) await new Promise<void>((resolve) => (onNews = resolve));
-      const lines = news ?? [];
-      news = onNews = undefined;
-      if (!lines[2]) return undefined;
-      offerEndsAtMs = Number(lines[1]);
-      return Object.assign(parseStatus(lines.slice(2)) as Granted, {
-        claimByMs: offerEndsAtMs + serverLagMs,
-      });
-    },
+  close(): void {
+    this.#client.listeners.delete(this.id);
+  }
 
-    async renew(leaseMs, fromId = id) {
-      // A claim that changes nothing may have been sent twice, which the script can tell.
-      if (offerEndsAtMs && leaseMs < IDLE_TTL_MS && (await claim(leaseMs))) return true;
-      return (await call('renew', leaseMs, fromId, terms))[0] === 'renewed';
-    },
+  wasInterrupted(): boolean {
+    return this.#client.disconnections > (this.#disconnectionsBefore ?? Number.POSITIVE_INFINITY);
+  }
 
-    async leave({ results = [], note, keepMs = 0, onSent } = {}) {
-      const reply = call('leave', keepMs, note ? `${group} ${note}` : '', ...results.flat());
-      if (onSent && hasSentEverything(client.redis) && !wasInterrupted()) onSent();
-      return parseStatus(await reply);
-    },
-  };
+  #join(leaseMs: number): Promise<string[]> {
+    const { maxQueue, isUrgent, abandonAfterMs, job } = this.#options;
+    return this.#call('join', leaseMs, maxQueue, isUrgent ? 1 : 0, abandonAfterMs, this.#terms(job?.payload));
+  }
+
+  /** A claim is part of every hand-off, so it is a plain ZADD where that will do. An odd end marks it as claimed. */
+  async #claim(leaseMs: number, serverEndsAtMs: number): Promise<boolean> {
+    const oddEndMs = serverEndsAtMs % 2 === 1 ? serverEndsAtMs : serverEndsAtMs + 1;
+    if (leaseMs >= IDLE_TTL_MS) return this.renew(leaseMs);
+    const changed = await sendNow(this.#client.redis, 'zadd', [this.#keys[0], 'XX', 'CH', oddEndMs, this.id]);
+    // If nothing changed, the driver may have sent it twice, which the script can tell.
+    return changed === 1 || this.renew(leaseMs);
+  }
+
+  /** The part of its record that the client knows. */
+  #terms(payload = ''): string {
+    const { holder, permits, job } = this.#options;
+    // An offer brings other callers' jobs. If this process is dead they may have run, which only idempotent ones bear.
+    const takesOffer = !job || job.idempotent ? 1 : 0;
+    return `${job?.group ?? '-'} ${permits} ${takesOffer} ${JSON.stringify(holder)}\n${payload}`;
+  }
+
+  #call(name: CallName, ...args: ScriptArgument[]): Promise<string[]> {
+    this.#disconnectionsBefore ??= this.#client.disconnections;
+    return this.#client.call(name, this.#keys, [this.id, ...args]);
+  }
 }

@@ -1,5 +1,5 @@
 import { msUntil, nowMs, within } from '../clock.ts';
-import type { LockRequest, Release } from './backend.ts';
+import type { LockRequest, Offer, Release } from './backend.ts';
 import { LockBackendError, LockLostError } from './errors.ts';
 import { Reentries } from './reentries.ts';
 import type { Terms } from './terms.ts';
@@ -22,7 +22,7 @@ export async function assertRenewed(key: string, renewal: Promise<boolean>): Pro
 }
 
 /** One key that this process holds. It renews the lease and notices its loss. */
-export class Grant {
+export class HeldKey {
   readonly request: LockRequest;
   readonly terms: Terms;
   readonly fence: number;
@@ -48,13 +48,14 @@ export class Grant {
   }
 
   /** Holds an offered lease from now on, and loses it unless the server confirms that while the offer lasts. */
-  static claim(request: LockRequest, terms: Terms, fence: number, claimByMs: number): Grant {
-    const grant = new Grant(request, terms, fence, nowMs());
-    within(msUntil(claimByMs), request.renew(firstLeaseMs(grant.#heldSinceMs, terms))).then(
-      (isClaimed) => isClaimed || grant.#lose(),
-      (cause: unknown) => grant.#lose(cause),
+  static claim(request: LockRequest, terms: Terms, offer: Offer): HeldKey {
+    const askedAtMs = nowMs();
+    const held = new HeldKey(request, terms, offer.granted.fence, askedAtMs);
+    within(msUntil(offer.claimByMs), offer.claim(firstLeaseMs(askedAtMs, terms))).then(
+      (isClaimed) => isClaimed || held.#lose(),
+      (cause: unknown) => held.#lose(cause),
     );
-    return grant;
+    return held;
   }
 
   /** Reads the clock itself, because a thawed process runs user code before overdue timers. */
@@ -67,7 +68,7 @@ export class Grant {
   async release({ results, note, onSent }: Release = {}): Promise<LockLostError | undefined> {
     const loss = this.loss();
     this.#stop();
-    const leaving = this.request.leave({ results, note, onSent, keepMs: msUntil(this.keepUntilMs) });
+    const leaving = this.request.leave({ results, note, onSent, keepLeaseMs: msUntil(this.keepUntilMs) });
     const timeoutMs = Math.min(RELEASE_TIMEOUT_MS, msUntil(this.terms.deadlineMs));
     const status = await within(timeoutMs, leaving).catch(() => undefined);
     this.request.close();
