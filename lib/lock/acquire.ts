@@ -5,7 +5,15 @@ import { LockBusyError } from './errors.ts';
 import type { HeldKey } from './held-key.ts';
 import { HeldLease } from './held-lease.ts';
 import type { Lease } from './lease.ts';
-import { assertKey, assertOptions, type Call, callEntries, type Policy, policyEntries } from './options.ts';
+import {
+  assertKey,
+  assertOptions,
+  type Call,
+  callEntries,
+  type Policy,
+  policyEntries,
+  withInherited,
+} from './options.ts';
 import { currentLease, leasesAcquiredHere, leasesAround, reserveSlotInCallersScope } from './scope.ts';
 import { reasonToGiveUp, type Terms, termsFor } from './terms.ts';
 import { type Turn, Waiter } from './waiter.ts';
@@ -36,7 +44,7 @@ export async function acquire(options: AcquireOptions): Promise<Lease> {
 
 /** Takes the lock only if it is free and nobody waits for it. */
 export function tryAcquire(options: Omit<AcquireOptions, 'waitMs'>): Promise<Lease | undefined> {
-  const acquiring = acquire({ ...options, waitMs: 0 });
+  const acquiring = acquire({ ...withInherited(options), waitMs: 0 });
   return acquiring.catch((error) => (error instanceof LockBusyError ? undefined : Promise.reject(error)));
 }
 
@@ -64,12 +72,14 @@ export async function acquireKeys(options: AcquireOptions): Promise<HeldLease> {
   keys.forEach(assertKey);
   const firstTerms = termsFor(keys[0], options);
   const lease = new HeldLease(options.signal, leasesAround(options.within ?? options.context?.lock));
+  // Read now, because a call that started beside this one may have its lease after the first await.
+  const own = [...lease.outer, ...leasesAcquiredHere()];
   try {
     for (const key of keys) {
       const terms = { ...firstTerms, key };
       const held = lease.heldOutside(terms);
-      if (held) await reenter(lease, held, terms);
-      else lease.add(await waitForKey(terms));
+      if (held) await reenter(lease, held, terms, own);
+      else lease.add((await waitForKey(terms)).held);
     }
     for (const held of lease.heldKeys) if (held.loss()) throw held.loss();
   } catch (error) {
@@ -79,26 +89,26 @@ export async function acquireKeys(options: AcquireOptions): Promise<HeldLease> {
   return lease;
 }
 
-async function reenter(lease: HeldLease, held: HeldKey, terms: Terms): Promise<void> {
+async function reenter(lease: HeldLease, held: HeldKey, terms: Terms, own: Lease[]): Promise<void> {
   if (terms.permits < held.terms.permits)
     throw new TypeError('A key that is held shared, or with more permits, cannot be re-entered with fewer');
-  const own = [...lease.outer, ...leasesAcquiredHere()];
   lease.heldKeys.push(held);
   await waitFor(held.reentries.enter(lease, own), msUntil(terms.waitUntilMs), terms.signal);
   if (!held.reentries.inside.includes(lease)) throw reasonToGiveUp(terms);
 }
 
-/** For each backend and key, the wait that this process began last. */
-const lastWaits = new WeakMap<LockBackend, Map<string, Promise<unknown>>>();
+/** For each backend and key: resolves when all of this process's waiters so far are done. */
+const localWaiters = new WeakMap<LockBackend, Map<string, Promise<unknown>>>();
 
-async function waitForKey(terms: Terms): Promise<HeldKey> {
-  const byKey = lastWaits.get(terms.backend) ?? new Map<string, Promise<unknown>>();
-  const waiting = new Waiter(terms, byKey.get(terms.key)).wait();
-  lastWaits.set(terms.backend, byKey.set(terms.key, waiting));
-  try {
-    // Only a waiter with a job can be served.
-    return ((await waiting) as Turn).held;
-  } finally {
-    if (byKey.get(terms.key) === waiting) byKey.delete(terms.key);
-  }
+function waitForKey(terms: Terms): Promise<Turn> {
+  const { backend, key } = terms;
+  const byKey = localWaiters.get(backend) ?? new Map<string, Promise<unknown>>();
+  const ahead = byKey.get(key);
+  const waiting = new Waiter(terms, ahead).wait();
+  const forgetIfLast = (): unknown => byKey.get(key) === allDone && byKey.delete(key);
+  // One that gives up may do so before those ahead of it.
+  const allDone: Promise<unknown> = waiting.catch(() => ahead).then(forgetIfLast);
+  localWaiters.set(backend, byKey.set(key, allDone));
+  // Only a waiter with a job can be served.
+  return waiting as Promise<Turn>;
 }

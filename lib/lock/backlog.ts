@@ -9,15 +9,16 @@ import { Waiter } from './waiter.ts';
 export class Backlog {
   callers = new Set<Caller>();
   isSending = false;
+  /** These callers, and those whose jobs are in a request or a group and may yet come back. */
+  unanswered = 0;
   readonly #identity: Omit<Job, 'payload'>;
-  readonly #onIdle: (backlog: Backlog) => void;
 
-  constructor(identity: Omit<Job, 'payload'>, onIdle: (backlog: Backlog) => void) {
+  constructor(identity: Omit<Job, 'payload'>) {
     this.#identity = identity;
-    this.#onIdle = onIdle;
   }
 
   add(caller: Caller): void {
+    this.unanswered++;
     this.callers.add(caller);
     void this.#sendAll();
   }
@@ -40,7 +41,7 @@ export class Backlog {
     let size = 0;
     for (const caller of this.callers) {
       if (size >= GROUP_BYTES / 2) break;
-      size += caller.payload.length;
+      size += caller.payload.length + ','.length;
       this.callers.delete(caller);
       taken.push(caller);
     }
@@ -52,7 +53,6 @@ export class Backlog {
     this.isSending = true;
     while (this.callers.size > 0) await this.#send(this.#take() as Callers);
     this.isSending = false;
-    this.#onIdle(this);
   }
 
   /** Queues `callers` as one request. Resolves when the next may follow. */

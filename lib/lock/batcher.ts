@@ -8,7 +8,7 @@ import { LockBusyError } from './errors.ts';
 import type { Lease } from './lease.ts';
 import { assertKey, type GroupedCall, type Policy } from './options.ts';
 import { currentLease } from './scope.ts';
-import { type Terms, termsFor } from './terms.ts';
+import { termsFor } from './terms.ts';
 
 export interface GroupIdentity {
   /**
@@ -35,22 +35,15 @@ export function batcher({ name = randomUUID(), idempotent = false }: GroupIdenti
   const identity = { group: hash('sha256', name).slice(0, 16), idempotent };
   const backlogs = new Map<string, Backlog>();
 
-  /** Jobs share a place in the queue only with others that wait on the same terms. */
-  function backlogFor({ isUrgent, permits, key }: Terms): Backlog {
-    const kind = `${isUrgent} ${permits} ${key}`;
-    const forget = (idle: Backlog): unknown => backlogs.get(kind) === idle && backlogs.delete(kind);
-    const backlog = backlogs.get(kind) ?? new Backlog(identity, forget);
-    backlogs.set(kind, backlog);
-    return backlog;
-  }
-
   return (call, job, serve) => {
     assertKey(call.key);
     call.signal?.throwIfAborted();
     const terms = termsFor(call.key, call);
     const payload = JSON.stringify(job) ?? 'null';
     if (Buffer.byteLength(payload) > MAX_JOB_BYTES) throw new RangeError('A job is at most 1 MiB of JSON');
-    const backlog = backlogFor(terms);
+    // Jobs share a place in the queue only with others that wait on the same terms.
+    const kind = `${terms.isUrgent} ${terms.permits} ${terms.key}`;
+    const backlog = backlogs.get(kind) ?? new Backlog(identity);
     if (backlog.isSending && backlog.callers.size >= terms.maxQueue && !terms.isUrgent)
       throw new LockBusyError(terms.key);
 
@@ -63,6 +56,9 @@ export function batcher({ name = randomUUID(), idempotent = false }: GroupIdenti
     // Once its job is in a request, it is the request that gives up.
     const giveUpIfUnsent = (): unknown => backlog.callers.delete(caller) && fail(caller);
     waitFor(answered, msUntil(terms.waitUntilMs), terms.signal).then(giveUpIfUnsent, giveUpIfUnsent);
+    const forgetIfLast = (): unknown => --backlog.unanswered === 0 && backlogs.delete(kind);
+    answered.then(forgetIfLast, forgetIfLast);
+    backlogs.set(kind, backlog);
     backlog.add(caller);
     return answered;
   };

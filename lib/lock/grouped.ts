@@ -1,7 +1,14 @@
 import * as v from 'valibot';
 import { batcher, type GroupIdentity, identityEntries } from './batcher.ts';
 import type { Lease } from './lease.ts';
-import { assertOptions, callEntries, type GroupedCall, type Policy, policyEntries } from './options.ts';
+import {
+  assertOptions,
+  callEntries,
+  type GroupedCall,
+  type Policy,
+  policyEntries,
+  withInherited,
+} from './options.ts';
 import type { Serve } from './results.ts';
 
 const groupedOptions = v.strictObject({ ...policyEntries, ...identityEntries });
@@ -13,9 +20,10 @@ export function grouped<Job, Result>(
   serve: Serve<Job, Result, Lease>,
 ): (key: string, job: Job, call?: GroupedCall) => Promise<Result> {
   assertOptions(groupedOptions, policy);
+  const fixed = withInherited(policy);
   const submit = batcher(policy);
   return async (key, job, call = {}) => {
     assertOptions(callOptions, call);
-    return (await submit({ ...policy, ...call, key }, job, serve)).result as Result;
+    return (await submit({ ...fixed, ...call, key }, job, serve)).result as Result;
   };
 }

@@ -1,7 +1,14 @@
 import type { Context } from 'aws-lambda';
 import * as v from 'valibot';
 import { type Keys, keysSchema } from './acquire.ts';
-import { assertOptions, type Call, callEntries, type Policy, policyEntries } from './options.ts';
+import {
+  assertOptions,
+  type Call,
+  callEntries,
+  type Policy,
+  policyEntries,
+  withInherited,
+} from './options.ts';
 
 export type PerEvent<Event, Value> = Value | ((event: Event, context: Context) => Value);
 type EventOptions = Omit<Policy & Call, 'backend' | 'context'> & { key?: Keys; token?: string };
@@ -27,8 +34,8 @@ export function optionsResolver<Event>(
   options: LockedOptions<Event>,
   extra: v.ObjectEntries,
 ): (event: Event, context: Context) => ResolvedOptions {
-  const given: Record<string, unknown> = { ...options };
-  const computed = Object.keys(schemas).filter((name) => typeof given[name] === 'function');
+  const given = withInherited(options);
+  const computed = Object.keys(schemas).filter((name) => typeof Reflect.get(given, name) === 'function');
   const fixed = Object.fromEntries(Object.entries(given).filter(([name]) => !computed.includes(name)));
   assertOptions(v.strictObject({ ...schemas, ...extra }), fixed);
   const isResuming = options.token !== undefined;
@@ -38,8 +45,8 @@ export function optionsResolver<Event>(
   const computedSchema = v.pick(v.object(schemas), computed as [string]);
   return (event, context) => {
     const values: Record<string, unknown> = {};
-    for (const name of computed) values[name] = (given[name] as PerEvent<Event, never>)(event, context);
+    for (const name of computed) values[name] = Reflect.get(given, name)(event, context);
     assertOptions(computedSchema, values);
-    return { ...options, ...values, context, isResuming } as ResolvedOptions;
+    return { ...given, ...values, context, isResuming } as ResolvedOptions;
   };
 }

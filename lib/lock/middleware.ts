@@ -12,6 +12,7 @@ import {
   type PerEvent,
   type ResolvedOptions,
 } from './middleware-options.ts';
+import { assertOptions } from './options.ts';
 import type { Serve } from './results.ts';
 import { resumeToken } from './resume.ts';
 
@@ -51,6 +52,7 @@ const groupSchema = v.strictObject({
   urgent: v.optional(v.union([v.boolean(), v.function()])),
   onServed: v.optional(v.function()),
 });
+const urgentSchema = v.object({ urgent: v.optional(v.boolean()) });
 
 const MIDDY_EARLY_TIMEOUT_MS = 5;
 const TIMER_SLACK_MS = 5;
@@ -112,6 +114,7 @@ export function locked(
   const submit = batcher(options.group);
   return async (event, context = {} as Context) => {
     const isUrgent = typeof urgent === 'function' ? urgent(event, context) : urgent;
+    assertOptions(urgentSchema, { urgent: isUrgent });
     const call = { ...optionsFor(event, context), urgent: isUrgent };
     const answer = await submit(call, job(event, context), (jobs, lock) => work(jobs, { ...context, lock }));
     onServed?.(answer, event);

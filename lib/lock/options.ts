@@ -72,6 +72,13 @@ export function assertOptions(schema: v.GenericSchema, options: unknown): void {
   throw new TypeError(`Lock option "${v.getDotPath(issue) ?? 'options'}": ${problem}`);
 }
 
+/** A copy that is safe to spread, which would leave inherited options behind. */
+export function withInherited<Options extends object>(options: Options): Options {
+  const copy = {} as Options;
+  for (const name in options) copy[name] = options[name];
+  return copy;
+}
+
 export function assertKey(key: unknown): asserts key is string {
   // Half a surrogate pair has no UTF-8 form, so two such keys would become one.
   const isText = typeof key === 'string' && key !== '' && !/\p{Cs}/u.test(key);

@@ -23,9 +23,9 @@ export class Waiter {
   /** A holder may have had its job and never answered. */
   mayHaveRun = false;
   #terms: Terms;
-  /** A holder had its job when the wait ran out, so it was too late to withdraw. */
+  /** A holder had its job when the wait ran out, so the wait in its terms has been extended. */
   #isInOvertime = false;
-  /** An earlier wait of this process for the same key. Until that ends, it does the watching for both. */
+  /** Resolves when this process's earlier waiters for the key are done. Until then, they do the watching. */
   readonly #ahead?: Promise<unknown>;
 
   constructor(terms: Terms, ahead?: Promise<unknown>) {
@@ -38,7 +38,7 @@ export class Waiter {
     const terms = this.#terms;
     terms.signal?.throwIfAborted();
     for (;;) {
-      const request = newRequest(terms);
+      const request = newRequest(this.#terms);
       const ending = await this.#attempt(request);
       const isInDoubt = ending.state === 'missing' || ending.state === 'waiting' || request.wasInterrupted();
       if (terms.job && isInDoubt) this.mayHaveRun = true;
@@ -49,7 +49,8 @@ export class Waiter {
       // A request that was skipped or forgotten is followed by another, at the back of the queue.
       const failure = ending.cause ? new LockBackendError(terms.key, ending.cause) : undefined;
       const isSafeToRepeat = !this.mayHaveRun || terms.job?.idempotent;
-      if (isSafeToRepeat && !failure && ending.state !== 'refused' && !hasGivenUp(terms)) continue;
+      const isStillWanted = !hasGivenUp(this.#terms) && !terms.signal?.aborted;
+      if (isSafeToRepeat && isStillWanted && !failure && ending.state !== 'refused') continue;
       if (this.mayHaveRun) throw new LockOutcomeUnknownError(terms.key, failure);
       throw failure ?? reasonToGiveUp(terms);
     }
@@ -81,7 +82,7 @@ export class Waiter {
       if (status.state !== 'waiting') return status;
 
       const checkAtMs = Math.min(nowMs() + Math.min(status.checkInMs, CHECK_INTERVAL_MS), waitUntilMs);
-      if (this.#ahead) await waitFor(Promise.allSettled([this.#ahead]), msUntil(waitUntilMs), signal);
+      if (this.#ahead) await waitFor(this.#ahead, msUntil(waitUntilMs), signal);
       const news = await waitFor(request.wait(), msUntil(checkAtMs), signal);
       if (news?.state === 'served') return news;
       if (hasGivenUp(terms)) return this.#withdraw(request);

@@ -148,11 +148,14 @@ for (const [name, { url }] of Object.entries(SERVERS)) {
       assert.equal(await idempotent.ending, 'ours by the parent');
     });
 
-    test('a job that was taken in time gets its real result after its wait limit', async () => {
-      const { child, ending, queuedAtMs } = await takenByChild({ waitMs: 4000 });
-      await until(() => Date.now() > queuedAtMs + 4100);
-      child.goOn();
-      assert.equal(await ending, 'ours by the child');
+    test('a job that was taken in time is served after its wait limit, even if its holder dies then', async () => {
+      const slow = await takenByChild({ waitMs: 4000 });
+      const dying = await takenByChild({ waitMs: 4000, idempotent: true });
+      await until(() => Date.now() > dying.queuedAtMs + 4100);
+      slow.child.goOn();
+      dying.child.signal('SIGKILL');
+      assert.equal(await slow.ending, 'ours by the child');
+      assert.equal(await dying.ending, 'ours by the parent');
     });
 
     test('an idempotent group that throws is split until only the malformed job fails', async () => {

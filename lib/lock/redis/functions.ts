@@ -94,8 +94,9 @@ local function keepKeys()
   for _, key in ipairs({holders, queue, data}) do redis.call('PEXPIRE', key, ttl) end
 end
 
+-- It goes to the next odd millisecond, since 'now' is rounded down.
 local function setLease(id, endsAt)
-  redis.call('ZADD', holders, whole(isClaimed(endsAt) and endsAt or endsAt + 1), id)
+  redis.call('ZADD', holders, whole(endsAt + 1 + endsAt % 2), id)
   keepKeys()
 end
 

@@ -104,11 +104,13 @@ export class RedisRequest implements LockRequest {
 
   /** A claim is part of every hand-off, so it is a plain ZADD where that will do. An odd end marks it as claimed. */
   async #claim(leaseMs: number, serverEndsAtMs: number): Promise<boolean> {
-    const oddEndMs = serverEndsAtMs % 2 === 1 ? serverEndsAtMs : serverEndsAtMs + 1;
     if (leaseMs >= IDLE_TTL_MS) return this.renew(leaseMs);
-    const changed = await sendNow(this.#client.redis, 'zadd', [this.#keys[0], 'XX', 'CH', oddEndMs, this.id]);
-    // If nothing changed, the driver may have sent it twice, which the script can tell.
-    return changed === 1 || this.renew(leaseMs);
+    const { redis } = this.#client;
+    const [holders] = this.#keys;
+    const oddEndMs = serverEndsAtMs % 2 === 1 ? serverEndsAtMs : serverEndsAtMs + 1;
+    if (Number(await sendNow(redis, 'zadd', [holders, 'XX', 'CH', oddEndMs, this.id])) === 1) return true;
+    // Either the offer is gone, or the driver has sent the claim twice.
+    return (await sendNow(redis, 'zscore', [holders, this.id])) !== null;
   }
 
   /** The part of its record that the client knows. */

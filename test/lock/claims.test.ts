@@ -1,0 +1,51 @@
+import assert from 'node:assert/strict';
+import { test } from 'node:test';
+import { nowMs } from '../../lib/clock.ts';
+import { acquire } from '../../lib/lock/index.ts';
+import { open } from '../support/locks.ts';
+import { linkTo, redis, unique, until } from '../support/world.ts';
+
+const direct = open(redis.url);
+const endOfLease = async (key) => Date.parse((await direct.list([key]))[0]?.holder?.expiresAt);
+
+async function offerTo(backend) {
+  const key = unique();
+  const lease = await acquire({ backend: direct, key });
+  const request = backend.request({ key, permits: 1, abandonAfterMs: 60_000, maxQueue: 9, holder: {} });
+  await request.connect();
+  await request.enter(1000);
+  // The first wake-up says that the subscription is ready.
+  await request.wait();
+  await lease.release();
+  return { key, request, offer: await request.wait() };
+}
+
+for (const stringNumbers of [false, true]) {
+  test(`only an offer that still stands can be claimed, with stringNumbers ${stringNumbers}`, async () => {
+    const standing = await offerTo(open(redis.url, { stringNumbers }));
+    assert.equal(await standing.offer.claim(1000), true);
+    const ended = await offerTo(open(redis.url, { stringNumbers }));
+    await direct.forceRelease(ended.key);
+    assert.equal(await ended.offer.claim(1000), false);
+  });
+}
+
+test('a claim that the driver sends again stands, and does not undo the renewal behind it', async () => {
+  const { link, url } = await linkTo(redis.url);
+  const { key, request, offer } = await offerTo(open(url));
+  link.silence('replies');
+  const claim = offer.claim(30_000);
+  await until(() => endOfLease(key));
+  const renewal = request.renew(600_000);
+  link.cut();
+  assert.deepEqual(await Promise.all([claim, renewal]), [true, true]);
+  assert.ok((await endOfLease(key)) > Date.now() + 500_000);
+});
+
+test('Redis never rounds a lease down to less than its holder counts on', async () => {
+  for (let round = 0; round < 100; round++) {
+    const [key, askedAtMs] = [unique(), nowMs()];
+    await using _lease = await acquire({ backend: direct, key, leaseMs: 5000 });
+    assert.ok((await endOfLease(key)) >= askedAtMs + 5000);
+  }
+});
