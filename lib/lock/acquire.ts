@@ -5,15 +5,7 @@ import { LockBusyError } from './errors.ts';
 import type { HeldKey } from './held-key.ts';
 import { HeldLease } from './held-lease.ts';
 import type { Lease } from './lease.ts';
-import {
-  assertKey,
-  assertOptions,
-  type Call,
-  callEntries,
-  type Policy,
-  policyEntries,
-  withInherited,
-} from './options.ts';
+import { assertKey, type Call, callEntries, checkOptions, type Policy, policyEntries } from './options.ts';
 import { currentLease, leasesAcquiredHere, leasesAround, reserveSlotInCallersScope } from './scope.ts';
 import { reasonToGiveUp, type Terms, termsFor } from './terms.ts';
 import { type Turn, Waiter } from './waiter.ts';
@@ -34,7 +26,7 @@ const acquireOptions = v.strictObject({ ...policyEntries, ...callEntries, key: k
 
 /** Waits for the lock. Release the lease yourself, or declare it with `await using`. */
 export async function acquire(options: AcquireOptions): Promise<Lease> {
-  assertOptions(acquireOptions, options);
+  checkOptions(acquireOptions, options);
   const acquiring = acquireKeys(options);
   const isNested = options.within ?? options.context?.lock ?? currentLease.getStore();
   const slot = isNested ? reserveSlotInCallersScope() : {};
@@ -44,13 +36,13 @@ export async function acquire(options: AcquireOptions): Promise<Lease> {
 
 /** Takes the lock only if it is free and nobody waits for it. */
 export function tryAcquire(options: Omit<AcquireOptions, 'waitMs'>): Promise<Lease | undefined> {
-  const acquiring = acquire({ ...withInherited(options), waitMs: 0 });
+  const acquiring = acquire({ ...options, waitMs: 0 });
   return acquiring.catch((error) => (error instanceof LockBusyError ? undefined : Promise.reject(error)));
 }
 
 /** Runs `work` under the lock. Rejects with `LockLostError` if the lease ended before the work did. */
 export async function withLock<Result>(options: AcquireOptions, work: Work<Result>): Promise<Result> {
-  assertOptions(acquireOptions, options);
+  checkOptions(acquireOptions, options);
   const lease = await acquireKeys(options);
   const result = await runUnder(lease, work);
   await lease.release();

@@ -1,14 +1,7 @@
 import * as v from 'valibot';
 import { batcher, type GroupIdentity, identityEntries } from './batcher.ts';
 import type { Lease } from './lease.ts';
-import {
-  assertOptions,
-  callEntries,
-  type GroupedCall,
-  type Policy,
-  policyEntries,
-  withInherited,
-} from './options.ts';
+import { callEntries, checkOptions, type GroupedCall, type Policy, policyEntries } from './options.ts';
 import type { Serve } from './results.ts';
 
 const groupedOptions = v.strictObject({ ...policyEntries, ...identityEntries });
@@ -19,11 +12,10 @@ export function grouped<Job, Result>(
   policy: Policy & GroupIdentity,
   serve: Serve<Job, Result, Lease>,
 ): (key: string, job: Job, call?: GroupedCall) => Promise<Result> {
-  assertOptions(groupedOptions, policy);
-  const fixed = withInherited(policy);
+  const checked = checkOptions(groupedOptions, policy);
   const submit = batcher(policy);
   return async (key, job, call = {}) => {
-    assertOptions(callOptions, call);
-    return (await submit({ ...fixed, ...call, key }, job, serve)).result as Result;
+    checkOptions(callOptions, call);
+    return (await submit({ ...checked, ...call, key }, job, serve)).result as Result;
   };
 }

@@ -3,7 +3,7 @@ import type { Release } from './backend.ts';
 import type { LockLostError } from './errors.ts';
 import type { HeldKey } from './held-key.ts';
 import type { Lease } from './lease.ts';
-import { assertOptions, whole } from './options.ts';
+import { checkOptions, whole } from './options.ts';
 import type { Terms } from './terms.ts';
 import { encodeToken } from './token.ts';
 
@@ -77,7 +77,7 @@ export class HeldLease implements Lease {
   }
 
   async handOver(options: { forMs: number }): Promise<string> {
-    assertOptions(handOverOptions, options);
+    checkOptions(handOverOptions, options);
     const isReentered = this.heldKeys.some(({ reentries }) => reentries.inside.length > 1);
     // A group's lease must end with its results.
     if (this.isReleased || isReentered || this.heldKeys.some(({ terms }) => terms.job))

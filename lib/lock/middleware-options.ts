@@ -1,14 +1,7 @@
 import type { Context } from 'aws-lambda';
 import * as v from 'valibot';
 import { type Keys, keysSchema } from './acquire.ts';
-import {
-  assertOptions,
-  type Call,
-  callEntries,
-  type Policy,
-  policyEntries,
-  withInherited,
-} from './options.ts';
+import { type Call, callEntries, checkOptions, type Policy, policyEntries } from './options.ts';
 
 export type PerEvent<Event, Value> = Value | ((event: Event, context: Context) => Value);
 type EventOptions = Omit<Policy & Call, 'backend' | 'context'> & { key?: Keys; token?: string };
@@ -19,34 +12,33 @@ export type LockedOptions<Event> = Pick<Policy, 'backend'> & {
 };
 
 /** The options for one event, with every function among them replaced by what it returned. */
-export type ResolvedOptions = Policy & Call & { key: string; token?: string; isResuming: boolean };
+export type Resolved = Policy & Call & { key: string; token?: string; isResuming: boolean };
 
-const schemas: v.ObjectEntries = {
+const { backend, ...eventEntries } = {
   ...policyEntries,
   remark: callEntries.remark,
   signal: callEntries.signal,
   key: v.optional(keysSchema),
   token: v.optional(v.string()),
 };
+const eventNames = Object.keys(eventEntries) as (keyof EventOptions)[];
 
 /** Checks fixed options at once, and computed ones for each event. `extra` are the caller's own options. */
 export function optionsResolver<Event>(
   options: LockedOptions<Event>,
   extra: v.ObjectEntries,
-): (event: Event, context: Context) => ResolvedOptions {
-  const given = withInherited(options);
-  const computed = Object.keys(schemas).filter((name) => typeof Reflect.get(given, name) === 'function');
-  const fixed = Object.fromEntries(Object.entries(given).filter(([name]) => !computed.includes(name)));
-  assertOptions(v.strictObject({ ...schemas, ...extra }), fixed);
+): (event: Event, context: Context) => Resolved {
+  const computed = eventNames.filter((name) => typeof options[name] === 'function');
+  const functions = Object.fromEntries(computed.map((name) => [name, v.function()]));
+  const given = checkOptions(v.strictObject({ backend, ...eventEntries, ...extra, ...functions }), options);
   const isResuming = options.token !== undefined;
   if (isResuming === (options.key !== undefined))
     throw new TypeError('Lock option "key": give it or "token"');
 
-  const computedSchema = v.pick(v.object(schemas), computed as [string]);
+  const computedSchema = v.pick(v.object(eventEntries), computed as [keyof EventOptions]);
   return (event, context) => {
     const values: Record<string, unknown> = {};
-    for (const name of computed) values[name] = Reflect.get(given, name)(event, context);
-    assertOptions(computedSchema, values);
-    return { ...given, ...values, context, isResuming } as ResolvedOptions;
+    for (const name of computed) values[name] = (given[name] as PerEvent<Event, never>)(event, context);
+    return { ...given, ...checkOptions(computedSchema, values), context, isResuming } as Resolved;
   };
 }

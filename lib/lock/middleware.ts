@@ -6,13 +6,8 @@ import { batcher, type GroupIdentity, identityEntries } from './batcher.ts';
 import type { Answer } from './caller.ts';
 import type { HeldLease } from './held-lease.ts';
 import type { Lease } from './lease.ts';
-import {
-  type LockedOptions,
-  optionsResolver,
-  type PerEvent,
-  type ResolvedOptions,
-} from './middleware-options.ts';
-import { assertOptions } from './options.ts';
+import { type LockedOptions, optionsResolver, type PerEvent, type Resolved } from './middleware-options.ts';
+import { checkOptions } from './options.ts';
 import type { Serve } from './results.ts';
 import { resumeToken } from './resume.ts';
 
@@ -114,7 +109,7 @@ export function locked(
   const submit = batcher(options.group);
   return async (event, context = {} as Context) => {
     const isUrgent = typeof urgent === 'function' ? urgent(event, context) : urgent;
-    assertOptions(urgentSchema, { urgent: isUrgent });
+    checkOptions(urgentSchema, { urgent: isUrgent });
     const call = { ...optionsFor(event, context), urgent: isUrgent };
     const answer = await submit(call, job(event, context), (jobs, lock) => work(jobs, { ...context, lock }));
     onServed?.(answer, event);
@@ -122,7 +117,7 @@ export function locked(
   };
 }
 
-const leaseFor = (options: ResolvedOptions): Promise<HeldLease> =>
+const leaseFor = (options: Resolved): Promise<HeldLease> =>
   options.isResuming ? resumeToken(options.token, options) : acquireKeys(options);
 
 /** A response that is a stream, or has one as its body, does its work while it is read. */

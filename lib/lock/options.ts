@@ -65,18 +65,12 @@ export const callEntries = {
   context: v.optional(v.looseObject({})),
 };
 
-export function assertOptions(schema: v.GenericSchema, options: unknown): void {
-  const [issue] = v.safeParse(schema, options).issues ?? [];
-  if (!issue) return;
+/** Returns a plain copy, which has inherited options too. */
+export function checkOptions<Options>(schema: v.GenericSchema, options: Options): Options {
+  const { issues: [issue] = [], output } = v.safeParse(schema, options);
+  if (!issue) return output as Options;
   const problem = issue.expected === 'never' ? 'there is no such option' : issue.message;
   throw new TypeError(`Lock option "${v.getDotPath(issue) ?? 'options'}": ${problem}`);
-}
-
-/** A copy that is safe to spread, which would leave inherited options behind. */
-export function withInherited<Options extends object>(options: Options): Options {
-  const copy = {} as Options;
-  for (const name in options) copy[name] = options[name];
-  return copy;
 }
 
 export function assertKey(key: unknown): asserts key is string {

@@ -39,7 +39,8 @@ export async function serveGroup(
       throw new TypeError('A grouped handler must return an array with one entry per job');
     }
     const entries = await Promise.all(results.map((entry) => Promise.resolve(entry).catch(toError)));
-    return { entries, note: encodeNote(note) };
+    const noteJson = toJson(note);
+    return { entries, note: noteJson && noteJson.length <= MAX_NOTE_LENGTH ? noteJson : undefined };
   } catch (error) {
     if (jobs.length === 1 || !mayRetry()) return { entries: jobs.map(() => toError(error)) };
     const first = await serveGroup(jobs.slice(0, jobs.length >> 1), serve, mayRetry);
@@ -56,11 +57,6 @@ function toJson(value: unknown): string | undefined {
   } catch {
     return undefined;
   }
-}
-
-function encodeNote(note: unknown): string | undefined {
-  const json = toJson(note);
-  return json && json.length <= MAX_NOTE_LENGTH ? json : undefined;
 }
 
 export function encodeResult(entry: unknown, groupSize: number, workMs: number): string {

@@ -3,7 +3,7 @@ import { msUntil, nowMs } from '../clock.ts';
 import { assertRenewed, firstLeaseMs, HeldKey } from './held-key.ts';
 import { HeldLease } from './held-lease.ts';
 import type { Lease } from './lease.ts';
-import { assertOptions, type Call, callEntries, type Policy, policyEntries } from './options.ts';
+import { type Call, callEntries, checkOptions, type Policy, policyEntries } from './options.ts';
 import { termsFor } from './terms.ts';
 import { decodeToken, type HandedOver } from './token.ts';
 
@@ -17,7 +17,7 @@ const resumeOptions = v.strictObject({ backend, leaseMs, maxHoldMs, ...callEntri
 
 /** Goes on holding a lock that was handed over. Rejects with `LockLostError` if that has expired or been resumed. */
 export async function resume(options: ResumeOptions): Promise<Lease> {
-  assertOptions(resumeOptions, options);
+  checkOptions(resumeOptions, options);
   return resumeToken(options.token, options);
 }
 

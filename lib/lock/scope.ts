@@ -14,6 +14,7 @@ const acquiredHere = new AsyncLocalStorage<Slot[]>();
 /** The leases around the running code, innermost first. `given` is one that it was passed. */
 export function leasesAround(given?: Lease): HeldLease[] {
   const innermost = [given, currentLease.getStore()].filter((each) => each instanceof HeldLease);
+  if (innermost.length === 0) return [];
   const all = new Set(innermost.flatMap((each) => [each, ...each.outer]));
   return [...all].filter((each) => !each.isReleased);
 }

@@ -45,10 +45,8 @@ export function mysqlLocks(pool: Mysql2Pool): MysqlLockBackend {
   async function run<Row>(sql: string): Promise<Row[]> {
     const session = sessions.borrow(true);
     try {
-      return await (session.isOpen ? session : await sessions.open(session)).send<Row>({
-        key: '',
-        sql: () => sql,
-      });
+      const open = session.isOpen ? session : await sessions.open(session);
+      return await open.send<Row>({ key: '', sql: () => sql });
     } finally {
       sessions.giveBack(session);
     }

@@ -3,11 +3,31 @@ import { CHANNEL_PREFIX, IDLE_TTL_MS } from './keys.ts';
 
 // The Lua functions that the script's calls share. Each part uses only those above it.
 
-const REQUESTS = `
+export const BASICS = `
 local holders, queue, data, results, oldResults = unpack(KEYS)
 
 local function whole(number) return string.format('%d', number) end
 
+-- Rank 0 is the lease that ends first, and -1 the one that ends last.
+local function leaseEndByRank(rank)
+  return tonumber(redis.call('ZRANGE', holders, rank, rank, 'WITHSCORES')[2]) or now
+end
+
+local function waiting() return string.format('waiting\\n%d\\n%d', leaseEndByRank('0') - now, now) end
+
+-- A replica or a backup may have jobs whose callers have long had another answer. So a job is filed under
+-- its run of the server, and after a failover or a restart only its own caller runs it.
+local function learnServer()
+  local info = redis.pcall('INFO', 'server')
+  local server = type(info) == 'string' and string.match(info, 'run_id:(%x%x%x%x%x%x%x%x)') or '-'
+  redis.call('HSET', data, 'server', server)
+  return server
+end
+
+local function resultOf(id) return redis.call('HGET', results, id) or redis.call('HGET', oldResults, id) end
+`;
+
+const REQUESTS = `
 -- A record that is missing, as after an eviction, counts as a mutex's that was abandoned.
 local function parse(record)
   local abandonAt, group, permits, takesOffer, holder =
@@ -28,8 +48,8 @@ local function dequeue(isChosen)
   return chosen
 end
 
--- Where channels are sharded, a script may not publish to another slot. Its caller then does.
-local undelivered = {}
+-- Where channels are sharded, a script may not publish to another slot. Its caller then sends
+-- what is undelivered.
 local function notify(id, news)
   local channel, message = '${CHANNEL_PREFIX}' .. string.match(id, '^[^:]+'), id .. '\\n' .. news
   local wasPublished = type(redis.pcall('PUBLISH', channel, message)) == 'number'
@@ -38,15 +58,6 @@ end
 `;
 
 const JOBS = `
--- A replica or a backup may have jobs whose callers have long had another answer. So a job is filed under
--- its run of the server, and after a failover or a restart only its own caller runs it.
-local function learnServer()
-  local info = redis.pcall('INFO', 'server')
-  local server = type(info) == 'string' and string.match(info, 'run_id:(%x%x%x%x%x%x%x%x)') or '-'
-  redis.call('HSET', data, 'server', server)
-  return server
-end
-
 local function takenBy(id)
   local ids = {}
   for each in string.gmatch(redis.call('HGET', data, 'taken:' .. id) or '', '%S+') do table.insert(ids, each) end
@@ -74,8 +85,6 @@ local function saveResults(idsAndResults, first)
   inChunks('HSET', results, idsAndResults, first)
   if ttl < ${RESULT_TTL_MS} then redis.call('PEXPIRE', results, ${2 * RESULT_TTL_MS}) end
 end
-
-local function resultOf(id) return redis.call('HGET', results, id) or redis.call('HGET', oldResults, id) end
 `;
 
 const LEASES = `
@@ -83,11 +92,6 @@ const LEASES = `
 local function isClaimed(endsAt) return endsAt % 2 == 1 end
 
 local function leaseEnd(id) return tonumber(redis.call('ZSCORE', holders, id)) end
-
--- Rank 0 is the lease that ends first, and -1 the one that ends last.
-local function leaseEndByRank(rank)
-  return tonumber(redis.call('ZRANGE', holders, rank, rank, 'WITHSCORES')[2]) or now
-end
 
 local function keepKeys()
   local ttl = whole(math.max(leaseEndByRank('-1') - now, 0) + ${2 * IDLE_TTL_MS})
@@ -108,8 +112,6 @@ end
 `;
 
 const STATUSES = `
-local function waiting() return string.format('waiting\\n%d\\n%d', leaseEndByRank('0') - now, now) end
-
 local function granted(id, fence, group)
   if group == '-' then return 'granted\\n' .. fence end
   local note = string.match(redis.call('HGET', data, 'note') or '', '^' .. group .. ' (.*)')

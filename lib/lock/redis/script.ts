@@ -1,6 +1,6 @@
 import { LUA_PRELUDE, Script } from '../../db/redis.ts';
 import { CLAIM_WINDOW_MS } from '../backend.ts';
-import { FUNCTIONS } from './functions.ts';
+import { BASICS, FUNCTIONS } from './functions.ts';
 import { IDLE_TTL_MS } from './keys.ts';
 
 /** Release 0.1.0 kept a hash at `holders`. Its lease is honoured, and its scripts fail on the sorted set. */
@@ -12,48 +12,39 @@ const ADOPT_OLD_LEASE = `
     if owner then setLease(owner, tonumber(endsAt)) end
   end`;
 
-const CLAIM_IF_OFFERED = `
+/** The start of a join, and all of it for a waiter behind others. `terms` is its record from the group on. */
+const ENQUEUE = `
+  local id, _, maxQueue, isUrgent, abandonAfterMs, terms = unpack(ARGV, 2)
+  local hasJob, server = string.sub(terms, 1, 1) ~= '-', '-'
+  if hasJob then server = redis.call('HGET', data, 'server') or learnServer() end
+  local record = whole(now + abandonAfterMs) .. ' ' .. server .. ' ' .. terms
+  -- A join that is sent again finds its result or its record.
+  if not (hasJob and resultOf(id)) and redis.call('HSETNX', data, id, record) == 1 then
+    redis.call('ZADD', queue, whole(isUrgent == '1' and nowMicros - 2 ^ 52 or nowMicros), id)
+    local length = redis.call('ZCARD', queue)
+    if length > 1 and length <= tonumber(maxQueue) and isUrgent == '0' then return waiting() end
+  end`;
+
+/** Also the rest of a join, which alone has a `maxQueue`. */
+const check = `
+  local id, leaseMs, maxQueue = ARGV[2], ARGV[3], tonumber(ARGV[4])
+  removeExpired(id)
+  admit(id)
   if leaseEnd(id) then
     setLease(id, now + leaseMs)
     local record, fence = unpack(redis.call('HMGET', data, id, 'fence:' .. id))
     return granted(id, fence or 0, parse(record).group)
   end
-  keepKeys()`;
-
-/** `terms` is the end of a record, from its group on. A join that is repeated finds its record or its result. */
-const join = `
-  local id, leaseMs, maxQueue, isUrgent, abandonAfterMs, terms = unpack(ARGV, 2)
-  local hasJob, server = string.sub(terms, 1, 1) ~= '-', '-'
-  if hasJob then server = redis.call('HGET', data, 'server') or learnServer() end
-  local record = whole(now + abandonAfterMs) .. ' ' .. server .. ' ' .. terms
-  if not (hasJob and resultOf(id)) and redis.call('HSETNX', data, id, record) == 1 then
-    redis.call('ZADD', queue, whole(isUrgent == '1' and nowMicros - 2 ^ 52 or nowMicros), id)
-    -- Behind others it cannot have a turn, and they watch for expired leases.
-    local length = redis.call('ZCARD', queue)
-    if length > 1 and length <= tonumber(maxQueue) and isUrgent == '0' then return waiting() end
-  end
-  ${ADOPT_OLD_LEASE}
-  removeExpired(id)
-  admit(id)
-  ${CLAIM_IF_OFFERED}
-  if redis.call('ZCARD', queue) > tonumber(maxQueue) and redis.call('ZREM', queue, id) == 1 then
+  keepKeys()
+  if maxQueue and redis.call('ZCARD', queue) > maxQueue and redis.call('ZREM', queue, id) == 1 then
     redis.call('HDEL', data, id)
     return 'refused'
   end
   return statusWithoutLease(id)`;
 
-const check = `
-  local id, leaseMs = unpack(ARGV, 2)
-  ${ADOPT_OLD_LEASE}
-  removeExpired(id)
-  admit(id)
-  ${CLAIM_IF_OFFERED}
-  return statusWithoutLease(id)`;
-
 /** It also takes over the lease of `fromId`. An offer that has lapsed can be claimed until somebody removes it. */
 const renew = `
   local id, leaseMs, fromId, terms = unpack(ARGV, 2)
-  ${ADOPT_OLD_LEASE}
   local owner = leaseEnd(fromId) and fromId or id
   local endsAt = leaseEnd(owner)
   if not endsAt or isClaimed(endsAt) and endsAt <= now then return 'lost' end
@@ -92,7 +83,6 @@ const leave = `
   return endsAt > now and 'released' or 'missing'`;
 
 const forceRelease = `
-  ${ADOPT_OLD_LEASE}
   local hadLease = leaseEndByRank(-1) > now
   for _, id in ipairs(redis.call('ZRANGE', holders, 0, -1)) do removeLease(id) end
   admit()
@@ -101,7 +91,6 @@ const forceRelease = `
 
 /** Returns how many leases and waiters it removed. */
 const reap = `
-  ${ADOPT_OLD_LEASE}
   local abandoned = dequeue(function(_, record) return parse(record).isAbandoned end)
   inChunks('HDEL', data, abandoned)
   local expired = removeExpired()
@@ -111,7 +100,6 @@ const reap = `
 
 /** Returns the queue's length, open offers included, and then a `StoredLease` for each holder. */
 const inspect = `
-  ${ADOPT_OLD_LEASE}
   local queueLength, leases = 0, ''
   for _, record in ipairs(inChunks('HMGET', data, redis.call('ZRANGE', queue, 0, -1))) do
     if not parse(record).isAbandoned then queueLength = queueLength + 1 end
@@ -126,17 +114,24 @@ const inspect = `
   end
   return queueLength .. leases`;
 
-const calls = { join, check, renew, leave, forceRelease, reap, inspect };
+const calls = { leave, join: check, check, renew, forceRelease, reap, inspect };
 export type CallName = keyof typeof calls;
+const branches = Object.entries(calls).map(([name, lua]) => `if name == '${name}' then ${lua} end`);
 
 type Reply = string | [reply: string, undelivered: [channel: string, message: string][]];
 
-/** One script for every call, so that a server which has forgotten it cannot run two calls out of order. */
-export const script = new Script<Reply>(`${LUA_PRELUDE}${FUNCTIONS}
+/**
+ * One script for every call, so that a server which has forgotten it cannot run two calls out of order.
+ * Lua defines each function anew on every run, which is why most joins end before `FUNCTIONS`.
+ */
+export const script = new Script<Reply>(`${LUA_PRELUDE}
+local undelivered = {}
 local function run(name)
-  ${Object.entries(calls)
-    .map(([name, lua]) => `if name == '${name}' then ${lua} end`)
-    .join('\n')}
+  ${BASICS}
+  if name == 'join' then ${ENQUEUE} end
+  ${FUNCTIONS}
+  ${ADOPT_OLD_LEASE}
+  ${branches.join('\n')}
 end
 local reply = run(ARGV[1])
 return #undelivered > 0 and {reply, undelivered} or reply`);
