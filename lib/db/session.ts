@@ -25,8 +25,10 @@ type Pending = Call & { resolve(rows: unknown[][]): void; reject(error: unknown)
 const OPEN_TIMEOUT_MS = 3000;
 const MAX_BATCH = 250;
 const MAX_ATTEMPTS = 6;
-/** A read-only, locked or full table, a missing right, or a missing schema. */
-const ROLLED_BACK = [...READ_ONLY_ERRORS, ER_LOCK_DEADLOCK, 1205, 1223, 1021, 1114, 1142, 1370, 1146, 1305];
+const LOCKED_TABLE = [1205, 1223];
+const FULL_TABLE = [1021, 1114];
+const MISSING_RIGHT = [1142, 1370];
+const ROLLED_BACK = [ER_LOCK_DEADLOCK, ...READ_ONLY_ERRORS, ...LOCKED_TABLE, ...FULL_TABLE, ...MISSING_RIGHT];
 
 // READ COMMITTED takes no gap locks, so joining a queue never waits for a holder's transaction. The server
 // must give up before we do, or it would keep an abandoned session waiting.
@@ -34,7 +36,12 @@ const SET_UP = `SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED;
   SET autocommit = 1, lock_wait_timeout = 1, innodb_lock_wait_timeout = 2, net_write_timeout = 2,
     group_concat_max_len = 16000000`;
 
-export const wasRolledBack = (error: unknown): boolean => ROLLED_BACK.includes(errorNumber(error));
+export const wasRolledBack = (error: unknown): boolean =>
+  ROLLED_BACK.includes(errorNumber(error)) || isMissingSchema(error);
+
+/** An idle connection may have died, or may lead to a server that a failover has demoted. */
+const suggestsStaleConnection = (error: unknown): boolean =>
+  !wasRolledBack(error) || READ_ONLY_ERRORS.includes(errorNumber(error));
 
 /**
  * One connection, which opens on first use and again after a failure, and keeps no idle process alive. Calls
@@ -114,10 +121,8 @@ export class Session {
         this.close(connection);
         if (!wasRolledBack(error)) this.interruptions++;
         if (isMissingSchema(error)) (error as Error).message += '; run migrate() once';
-        // An idle connection may have died, or may lead to a server that a failover has demoted.
-        const wasStale =
-          mayBeStale && (!wasRolledBack(error) || READ_ONLY_ERRORS.includes(errorNumber(error)));
-        if (!wasStale && (errorNumber(error) !== ER_LOCK_DEADLOCK || attempt === MAX_ATTEMPTS)) throw error;
+        if (mayBeStale && suggestsStaleConnection(error)) continue;
+        if (errorNumber(error) !== ER_LOCK_DEADLOCK || attempt === MAX_ATTEMPTS) throw error;
       }
     }
   }

@@ -28,8 +28,9 @@ const acquireOptions = v.strictObject({ ...policyEntries, ...callEntries, key: k
 export async function acquire(options: AcquireOptions): Promise<Lease> {
   checkOptions(acquireOptions, options);
   const acquiring = acquireKeys(options);
-  const isNested = options.within ?? options.context?.lock ?? currentLease.getStore();
-  const slot = isNested ? reserveSlotInCallersScope() : {};
+  const outer = options.within ?? options.context?.lock ?? currentLease.getStore();
+  if (!outer) return acquiring;
+  const slot = reserveSlotInCallersScope();
   slot.lease = await acquiring;
   return slot.lease;
 }
@@ -65,12 +66,12 @@ export async function acquireKeys(options: AcquireOptions): Promise<HeldLease> {
   const firstTerms = termsFor(keys[0], options);
   const lease = new HeldLease(options.signal, leasesAround(options.within ?? options.context?.lock));
   // Read now, because a call that started beside this one may have its lease after the first await.
-  const own = [...lease.outer, ...leasesAcquiredHere()];
+  const callersLeases = [...lease.outer, ...leasesAcquiredHere()];
   try {
     for (const key of keys) {
       const terms = { ...firstTerms, key };
       const held = lease.heldOutside(terms);
-      if (held) await reenter(lease, held, terms, own);
+      if (held) await reenter(lease, held, terms, callersLeases);
       else lease.add((await waitForKey(terms)).held);
     }
     for (const held of lease.heldKeys) if (held.loss()) throw held.loss();
@@ -81,11 +82,11 @@ export async function acquireKeys(options: AcquireOptions): Promise<HeldLease> {
   return lease;
 }
 
-async function reenter(lease: HeldLease, held: HeldKey, terms: Terms, own: Lease[]): Promise<void> {
+async function reenter(lease: HeldLease, held: HeldKey, terms: Terms, callersLeases: Lease[]): Promise<void> {
   if (terms.permits < held.terms.permits)
     throw new TypeError('A key that is held shared, or with more permits, cannot be re-entered with fewer');
   lease.heldKeys.push(held);
-  await waitFor(held.reentries.enter(lease, own), msUntil(terms.waitUntilMs), terms.signal);
+  await waitFor(held.reentries.enter(lease, callersLeases), msUntil(terms.waitUntilMs), terms.signal);
   if (!held.reentries.inside.includes(lease)) throw reasonToGiveUp(terms);
 }
 

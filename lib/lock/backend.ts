@@ -88,7 +88,7 @@ export interface Granted {
 export interface Offer {
   state: 'offered';
   granted: Granted;
-  /** When it lapses, as `Date.now()` counts. */
+  /** When it lapses, in this process's milliseconds since 1970. */
   claimByMs: number;
   /** Makes it a full lease. False if it has gone to somebody else. */
   claim(leaseMs: number): Promise<boolean>;
@@ -101,8 +101,10 @@ export type Status =
   | Served
   /** It is queued, or a holder has its job. Without a wake-up, nothing changes for `checkInMs`. */
   | { state: 'waiting'; checkInMs: number }
-  /** It never joined: the queue is full, or the server was out of reach or unwilling, with `cause`. */
-  | { state: 'refused'; cause?: unknown }
+  /** It never joined, because the queue is full. */
+  | { state: 'refused' }
+  /** It never joined, because the server is out of reach or takes no writes. */
+  | { state: 'unavailable'; cause: unknown }
   /** It left the queue or was skipped, and no holder took its job. */
   | { state: 'withdrawn' }
   /** It left a lease that had not ended. */

@@ -1,5 +1,6 @@
+import { msUntil, waitFor } from '../clock.ts';
 import { GROUP_BYTES, type Job } from './backend.ts';
-import { answerOrDefer, type Caller, type Callers, fail, payloadOf } from './caller.ts';
+import { type Answer, answerOrDefer, type Caller, type Callers, fail, payloadOf } from './caller.ts';
 import { LockBusyError } from './errors.ts';
 import { lead } from './lead.ts';
 import { hasGivenUp, type Terms } from './terms.ts';
@@ -7,20 +8,38 @@ import { Waiter } from './waiter.ts';
 
 /** Callers in this process that share one place in a key's queue. While one request waits, the next fills. */
 export class Backlog {
-  callers = new Set<Caller>();
-  isSending = false;
-  /** These callers, and those whose jobs are in a request or a group and may yet come back. */
-  unanswered = 0;
+  #unsent = new Set<Caller>();
+  #isSending = false;
+  /** The unsent callers, and those whose jobs are in a request or a group and may yet come back. */
+  #unanswered = 0;
   readonly #identity: Omit<Job, 'payload'>;
+  readonly #onEmpty: () => void;
 
-  constructor(identity: Omit<Job, 'payload'>) {
+  constructor(identity: Omit<Job, 'payload'>, onEmpty: () => void) {
     this.#identity = identity;
+    this.#onEmpty = onEmpty;
   }
 
-  add(caller: Caller): void {
-    this.unanswered++;
-    this.callers.add(caller);
+  isFullFor({ isUrgent, maxQueue }: Terms): boolean {
+    return this.#isSending && this.#unsent.size >= maxQueue && !isUrgent;
+  }
+
+  async answer({ terms, payload, serve }: Pick<Caller, 'terms' | 'payload' | 'serve'>): Promise<Answer> {
+    let caller!: Caller;
+    const answered = new Promise<Answer>((resolve, reject) => {
+      caller = { terms, payload, serve, resolve, reject };
+    });
+    this.#unanswered++;
+    this.#unsent.add(caller);
     void this.#sendAll();
+    try {
+      await waitFor(answered, msUntil(terms.waitUntilMs), terms.signal);
+      // Once its job is in a request, it is the request that gives up.
+      if (this.#unsent.delete(caller)) fail(caller);
+      return await answered;
+    } finally {
+      if (--this.#unanswered === 0) this.#onEmpty();
+    }
   }
 
   /** Callers whose jobs did not run go first, if they still want to. */
@@ -31,7 +50,7 @@ export class Backlog {
       else patient.push(caller);
     }
     if (patient.length === 0) return;
-    this.callers = new Set([...patient, ...this.callers]);
+    this.#unsent = new Set([...patient, ...this.#unsent]);
     void this.#sendAll();
   }
 
@@ -39,20 +58,20 @@ export class Backlog {
   #take(): Caller[] {
     const taken: Caller[] = [];
     let size = 0;
-    for (const caller of this.callers) {
+    for (const caller of this.#unsent) {
       if (size >= GROUP_BYTES / 2) break;
       size += caller.payload.length + ','.length;
-      this.callers.delete(caller);
+      this.#unsent.delete(caller);
       taken.push(caller);
     }
     return taken;
   }
 
   async #sendAll(): Promise<void> {
-    if (this.isSending) return;
-    this.isSending = true;
-    while (this.callers.size > 0) await this.#send(this.#take() as Callers);
-    this.isSending = false;
+    if (this.#isSending) return;
+    this.#isSending = true;
+    while (this.#unsent.size > 0) await this.#send(this.#take() as Callers);
+    this.#isSending = false;
   }
 
   /** Queues `callers` as one request. Resolves when the next may follow. */

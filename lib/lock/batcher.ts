@@ -1,9 +1,8 @@
 import { AsyncResource } from 'node:async_hooks';
 import { hash, randomUUID } from 'node:crypto';
 import * as v from 'valibot';
-import { msUntil, waitFor } from '../clock.ts';
 import { Backlog } from './backlog.ts';
-import { type Answer, type Caller, fail } from './caller.ts';
+import type { Answer, Caller } from './caller.ts';
 import { LockBusyError } from './errors.ts';
 import type { Lease } from './lease.ts';
 import { assertKey, type GroupedCall, type Policy } from './options.ts';
@@ -43,23 +42,14 @@ export function batcher({ name = randomUUID(), idempotent = false }: GroupIdenti
     if (Buffer.byteLength(payload) > MAX_JOB_BYTES) throw new RangeError('A job is at most 1 MiB of JSON');
     // Jobs share a place in the queue only with others that wait on the same terms.
     const kind = `${terms.isUrgent} ${terms.permits} ${terms.key}`;
-    const backlog = backlogs.get(kind) ?? new Backlog(identity);
-    if (backlog.isSending && backlog.callers.size >= terms.maxQueue && !terms.isUrgent)
-      throw new LockBusyError(terms.key);
+    const backlog = backlogs.get(kind) ?? new Backlog(identity, () => backlogs.delete(kind));
+    if (backlog.isFullFor(terms)) throw new LockBusyError(terms.key);
 
     // Should this caller lead a group, `serve` runs in its async context.
     const scope = new AsyncResource('stocklock');
     const serveInScope: Caller['serve'] = (jobs, lease) =>
       scope.runInAsyncScope(() => currentLease.run(lease, serve, jobs as never, lease));
-    const caller = { terms, payload, serve: serveInScope } as Caller;
-    const answered = new Promise<Answer>((resolve, reject) => Object.assign(caller, { resolve, reject }));
-    // Once its job is in a request, it is the request that gives up.
-    const giveUpIfUnsent = (): unknown => backlog.callers.delete(caller) && fail(caller);
-    waitFor(answered, msUntil(terms.waitUntilMs), terms.signal).then(giveUpIfUnsent, giveUpIfUnsent);
-    const forgetIfLast = (): unknown => --backlog.unanswered === 0 && backlogs.delete(kind);
-    answered.then(forgetIfLast, forgetIfLast);
     backlogs.set(kind, backlog);
-    backlog.add(caller);
-    return answered;
+    return backlog.answer({ terms, payload, serve: serveInScope });
   };
 }

@@ -1,4 +1,5 @@
 import { nowMs } from '../clock.ts';
+import type { Release } from './backend.ts';
 import { answerOrDefer, type Caller, type Callers, jsonArray, payloadOf } from './caller.ts';
 import { LockOutcomeUnknownError } from './errors.ts';
 import { HeldLease } from './held-lease.ts';
@@ -14,7 +15,8 @@ type Local = { queued: Callers; late: Caller[] };
  */
 export function lead(turn: Turn, local: Local, putBack: (deferred: Caller[]) => void): Promise<void> {
   const { held, granted } = turn;
-  const [leader, ...followers] = [...local.queued, ...local.late] as Callers;
+  const [leader] = local.queued;
+  let followers = [...local.queued.slice(1), ...local.late];
   const lease = new HeldLease();
   lease.add(held);
   lease.waitedMs = nowMs() - leader.terms.startedAtMs;
@@ -25,9 +27,7 @@ export function lead(turn: Turn, local: Local, putBack: (deferred: Caller[]) => 
     // The results are real even if the lease was lost on the way, so they stand.
     const { localResults, results, note } = await serveEverybody(turn, local, lease);
     clearTimeout(giveUpTimer);
-    const releaseSent = new Promise<unknown>((resolve) => {
-      lease.end({ results, note, onSent: () => resolve(undefined) }).then(resolve);
-    });
+    const releaseSent = releaseUntilSent(lease, { results, note });
     if (localResults[0]?.deferred) return putBack(answerOrDefer([leader, ...followers], localResults));
     putBack(answerOrDefer(followers, localResults.slice(1)));
     // Lambda freezes the process once the leader is answered, so the release goes first.
@@ -37,7 +37,8 @@ export function lead(turn: Turn, local: Local, putBack: (deferred: Caller[]) => 
   /** Work that lost its lease often ends soon, with real results. If it hangs, only its leader hangs with it. */
   function giveUpOnFollowers(loss: Error): void {
     const error = new LockOutcomeUnknownError(held.terms.key, loss);
-    for (const follower of followers.splice(0)) follower.reject(error);
+    for (const follower of followers) follower.reject(error);
+    followers = [];
   }
 
   return new Promise((resolve) => {
@@ -48,6 +49,10 @@ export function lead(turn: Turn, local: Local, putBack: (deferred: Caller[]) => 
     serveAndRelease().then(resolve);
   });
 }
+
+/** Resolves once the release has left the process, which may be before its reply. */
+const releaseUntilSent = (lease: HeldLease, release: Release): Promise<void> =>
+  new Promise((onSent) => lease.end({ ...release, onSent }).then(() => onSent()));
 
 /** Runs all jobs in the order of their arrival. `results` are for the requests of other processes. */
 async function serveEverybody(
@@ -70,7 +75,8 @@ async function serveEverybody(
   const remaining = entries.map((entry) => encodeResult(entry, entries.length, workMs));
   const resultsById = new Map<string, string>();
   for (const { id, jobs } of requests) resultsById.set(id, jsonArray(remaining.splice(0, jobs.length)));
-  const localResults = [...JSON.parse(resultsById.get(ownId) as string), ...JSON.parse(jsonArray(remaining))];
+  const queuedResults: SentResult[] = JSON.parse(resultsById.get(ownId) as string);
+  const lateResults: SentResult[] = JSON.parse(jsonArray(remaining));
   resultsById.delete(ownId);
-  return { localResults, results: [...resultsById], note };
+  return { localResults: [...queuedResults, ...lateResults], results: [...resultsById], note };
 }

@@ -12,7 +12,7 @@ export type LockedOptions<Event> = Pick<Policy, 'backend'> & {
 };
 
 /** The options for one event, with every function among them replaced by what it returned. */
-export type Resolved = Policy & Call & { key: string; token?: string; isResuming: boolean };
+export type Resolved = Policy & Call & { key: Keys; token?: string; isResuming: boolean };
 
 const { backend, ...eventEntries } = {
   ...policyEntries,

@@ -110,7 +110,7 @@ export function locked(
   return async (event, context = {} as Context) => {
     const isUrgent = typeof urgent === 'function' ? urgent(event, context) : urgent;
     checkOptions(urgentSchema, { urgent: isUrgent });
-    const call = { ...optionsFor(event, context), urgent: isUrgent };
+    const call = { ...(optionsFor(event, context) as Resolved & { key: string }), urgent: isUrgent };
     const answer = await submit(call, job(event, context), (jobs, lock) => work(jobs, { ...context, lock }));
     onServed?.(answer, event);
     return answer.result;

@@ -9,7 +9,9 @@ export type HandedOver = v.InferOutput<typeof handedOver>;
 const tokenJson = v.pipe(text, v.parseJson(), v.array(handedOver), v.nonEmpty());
 
 export function encodeToken(heldKeys: HeldKey[]): string {
-  const leases = heldKeys.map((held) => v.parse(handedOver, { ...held.terms, ...held, id: held.request.id }));
+  const leases: HandedOver[] = [];
+  for (const { terms, request, fence, keepUntilMs } of heldKeys)
+    leases.push({ key: terms.key, id: request.id, fence, permits: terms.permits, keepUntilMs });
   return Buffer.from(JSON.stringify(leases)).toString('base64url');
 }
 

@@ -61,7 +61,7 @@ export class Waiter {
       const connecting = request.connect();
       if (connecting) await this.#inTime(connecting);
     } catch (cause) {
-      return { state: 'refused', cause };
+      return { state: 'unavailable', cause };
     }
     try {
       return await this.#queue(request);

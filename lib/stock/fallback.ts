@@ -50,7 +50,7 @@ export function withFallback(
         if (isUnreachable) return { state: 'withdrawn' };
         try {
           const status = await request.enter(leaseMs);
-          if (status.state !== 'refused' || !status.cause) return status;
+          if (status.state !== 'unavailable') return status;
           markDown(status.cause);
           return { state: 'withdrawn' };
         } catch (error) {

@@ -6,7 +6,10 @@ import { READ_RESULT } from './leave.ts';
 import { QUEUE, TAKE_TURN } from './take-turn.ts';
 
 // The tables decide who holds a lock. GET_LOCK only wakes waiters: a request holds a user lock named after its
-// id, and the one behind it blocks on that. A step that settles the answer leaves the block named `deciding`.
+// id, and the one behind it blocks on that.
+
+/** GET_LOCK counts, so it must not be taken twice. */
+const HOLD_USER_LOCK = 'IF IS_FREE_LOCK(p_id) THEN DO GET_LOCK(p_id, 0); END IF;';
 
 const FIND_EARLIER_CALL = `
   SELECT position, taken_by INTO v_position, v_taken_by FROM stocklock_waiters WHERE id = p_id;
@@ -52,13 +55,13 @@ const JOIN_QUEUE = `
   END IF;`;
 
 const FIND_WAITER_AHEAD = `
-  DO IS_FREE_LOCK(p_id) AND GET_LOCK(p_id, 0);
+  ${HOLD_USER_LOCK}
   SELECT id INTO v_ahead FROM ${QUEUE} AND position < IFNULL(v_position, LAST_INSERT_ID()) AND IS_USED_LOCK(id)
     ORDER BY position DESC LIMIT 1;`;
 
 const ANSWER_GRANTED = `
   -- With several holders, the waiter behind must look for itself, since any of them may leave first.
-  DO IF(p_permits > 1, RELEASE_LOCK(p_id), p_is_alone AND IS_FREE_LOCK(p_id) AND GET_LOCK(p_id, 0));
+  IF p_permits > 1 THEN DO RELEASE_LOCK(p_id); ELSEIF p_is_alone THEN ${HOLD_USER_LOCK} END IF;
   IF p_group IS NOT NULL AND v_position IS NOT NULL THEN
     SELECT GROUP_CONCAT(id, '\\n', job ORDER BY position SEPARATOR '\\n') INTO v_jobs
       FROM stocklock_waiters FORCE INDEX (queue) WHERE name = p_name AND taken_by = p_id;
@@ -104,6 +107,7 @@ export const ENTER: Procedure = {
 
     ${FIND_CROWD}
     IF p_is_alone THEN START TRANSACTION; END IF;
+    -- Each step leaves this block once it knows the answer: v_fence for a grant, v_status, or neither to wait.
     deciding: BEGIN
       ${TAKE_SLOT}
       IF p_call <> 'join' THEN ${FIND_EARLIER_CALL} END IF;

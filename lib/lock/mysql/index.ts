@@ -56,7 +56,7 @@ export function mysqlLocks(pool: Mysql2Pool): MysqlLockBackend {
     // Padded, so that a client's new rows are neighbours in the index.
     request: (options) =>
       mysqlRequest(sessions, `${client}:${String(++lastRequest).padStart(9, '0')}`, options),
-    forceRelease: async (key) => Number(await run(forceReleaseSql(literal(key)))) > 0,
+    forceRelease: async (key) => (await run<[number]>(forceReleaseSql(literal(key)))).some(([n]) => n > 0),
     async list(keys) {
       const locks = new Map<string, { leases: StoredLease[]; queueLength: number }>();
       for (const [key, holder, number, expiresAtMs] of await run<[string, string, number, number]>(LIST)) {

@@ -23,6 +23,7 @@ export function mysqlRequest(sessions: Sessions, id: string, options: RequestOpt
   const [name, holder, group] = [key, JSON.stringify(options.holder), job?.group].map(literal);
   const blockUntilMs = nowMs() + abandonAfterMs - BLOCK_RESERVE_MS;
   const borrowed = sessions.borrow(job !== undefined && !options.signal);
+  /** Another than the borrowed one, if the server gives no more connections. */
   let session = borrowed;
   let interruptionsBefore: number | undefined;
   /** What the last `enter` said, until it leaves. */
@@ -74,12 +75,14 @@ export function mysqlRequest(sessions: Sessions, id: string, options: RequestOpt
 
     async enter(leaseMs) {
       const seconds = Math.min(MAX_BLOCK_SECONDS, Math.floor(msUntil(blockUntilMs) / 1000));
-      if (state === 'new') blocksInEnter = session === borrowed && session !== sessions.shared && seconds > 0;
+      const hasOwnSession = session === borrowed && session !== sessions.shared;
+      if (state === 'new') blocksInEnter = hasOwnSession && seconds > 0;
       let lines: string[];
       try {
         lines = await sendEnter(leaseMs, blocksInEnter ? seconds : undefined);
       } catch (cause) {
-        if (state === 'new' && wasRolledBack(cause) && !wasInterrupted()) return { state: 'refused', cause };
+        if (state === 'new' && wasRolledBack(cause) && !wasInterrupted())
+          return { state: 'unavailable', cause };
         throw cause;
       }
       const status = parseStatus(lines);

@@ -25,8 +25,10 @@ export class Sessions {
   /** A spare if it is wanted and there is one, and otherwise the shared session. It must be given back. */
   borrow(wantsSpare: boolean): Session {
     this.#users++;
-    const open = this.#spares.findLastIndex(({ isOpen }) => isOpen);
-    return (wantsSpare && this.#spares.splice(open, 1)[0]) || this.shared;
+    const spare = this.#spares.findLast(({ isOpen }) => isOpen) ?? this.#spares.at(-1);
+    if (!wantsSpare || !spare) return this.shared;
+    this.#spares.splice(this.#spares.indexOf(spare), 1);
+    return spare;
   }
 
   giveBack(session: Session): void {

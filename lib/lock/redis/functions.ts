@@ -3,38 +3,18 @@ import { CHANNEL_PREFIX, IDLE_TTL_MS } from './keys.ts';
 
 // The Lua functions that the script's calls share. Each part uses only those above it.
 
-export const BASICS = `
+const RECORDS = `
 local holders, queue, data, results, oldResults = unpack(KEYS)
 
 local function whole(number) return string.format('%d', number) end
 
--- Rank 0 is the lease that ends first, and -1 the one that ends last.
-local function leaseEndByRank(rank)
-  return tonumber(redis.call('ZRANGE', holders, rank, rank, 'WITHSCORES')[2]) or now
-end
-
-local function waiting() return string.format('waiting\\n%d\\n%d', leaseEndByRank('0') - now, now) end
-
--- A replica or a backup may have jobs whose callers have long had another answer. So a job is filed under
--- its run of the server, and after a failover or a restart only its own caller runs it.
-local function learnServer()
-  local info = redis.pcall('INFO', 'server')
-  local server = type(info) == 'string' and string.match(info, 'run_id:(%x%x%x%x%x%x%x%x)') or '-'
-  redis.call('HSET', data, 'server', server)
-  return server
-end
-
-local function resultOf(id) return redis.call('HGET', results, id) or redis.call('HGET', oldResults, id) end
-`;
-
-const REQUESTS = `
 -- A record that is missing, as after an eviction, counts as a mutex's that was abandoned.
 local function parse(record)
-  local abandonAt, group, permits, takesOffer, holder =
-    string.match(record or '0 - - 1 0 {}', '^(%d+) %S+ (%S+) (%d+) (%d) ([^\\n]*)')
+  local abandonAt, server, group, permits, takesOffer, holder, payloadAt =
+    string.match(record or '0 - - 1 0 {}\\n', '^(%d+) (%S+) (%S+) (%d+) (%d) ([^\\n]*)\\n()')
   return {
-    isAbandoned = tonumber(abandonAt) <= now, group = group, permits = tonumber(permits),
-    takesOffer = takesOffer == '1', holder = holder,
+    isAbandoned = tonumber(abandonAt) <= now, server = server, group = group, permits = tonumber(permits),
+    takesOffer = takesOffer == '1', holder = holder, payloadAt = payloadAt,
   }
 end
 
@@ -58,6 +38,15 @@ end
 `;
 
 const JOBS = `
+-- A replica or a backup may have jobs whose callers have long had another answer. So a job is filed under
+-- its run of the server, and after a failover or a restart only its own caller runs it.
+local function learnServer()
+  local info = redis.pcall('INFO', 'server')
+  local server = type(info) == 'string' and string.match(info, 'run_id:(%x%x%x%x%x%x%x%x)') or '-'
+  redis.call('HSET', data, 'server', server)
+  return server
+end
+
 local function takenBy(id)
   local ids = {}
   for each in string.gmatch(redis.call('HGET', data, 'taken:' .. id) or '', '%S+') do table.insert(ids, each) end
@@ -67,10 +56,11 @@ end
 -- A holder that asks again gets the same jobs.
 local function takeJobs(id, group)
   if redis.call('HEXISTS', data, 'taken:' .. id) == 1 then return takenBy(id) end
-  local bytes, wanted = 0, redis.call('EXISTS', queue) == 1 and learnServer() .. ' ' .. group
+  local bytes, server = 0, redis.call('EXISTS', queue) == 1 and learnServer()
   local taken = dequeue(function(_, record)
-    local abandonAt, serverAndGroup = string.match(record or '', '^(%d+) (%S+ %S+)')
-    if bytes >= ${GROUP_BYTES} or serverAndGroup ~= wanted or tonumber(abandonAt) <= now then return false end
+    if bytes >= ${GROUP_BYTES} then return false end
+    local waiter = parse(record)
+    if waiter.isAbandoned or waiter.group ~= group or waiter.server ~= server then return false end
     bytes = bytes + #record
     return true
   end)
@@ -85,40 +75,50 @@ local function saveResults(idsAndResults, first)
   inChunks('HSET', results, idsAndResults, first)
   if ttl < ${RESULT_TTL_MS} then redis.call('PEXPIRE', results, ${2 * RESULT_TTL_MS}) end
 end
+
+local function resultOf(id) return redis.call('HGET', results, id) or redis.call('HGET', oldResults, id) end
 `;
 
 const LEASES = `
--- An offer ends on an even millisecond and a claimed lease on an odd one, so that a plain ZADD can claim it.
-local function isClaimed(endsAt) return endsAt % 2 == 1 end
-
 local function leaseEnd(id) return tonumber(redis.call('ZSCORE', holders, id)) end
+
+-- Moving a lease's end is what claims it, so that a client can do so with a plain ZADD.
+local function isOpenOffer(id, endsAt) return endsAt == tonumber(redis.call('HGET', data, 'offer:' .. id)) end
+
+-- Rank 0 is the lease that ends first, and -1 the one that ends last.
+local function leaseEndByRank(rank)
+  return tonumber(redis.call('ZRANGE', holders, rank, rank, 'WITHSCORES')[2]) or now
+end
 
 local function keepKeys()
   local ttl = whole(math.max(leaseEndByRank('-1') - now, 0) + ${2 * IDLE_TTL_MS})
   for _, key in ipairs({holders, queue, data}) do redis.call('PEXPIRE', key, ttl) end
 end
 
--- It goes to the next odd millisecond, since 'now' is rounded down.
+-- One millisecond more, since 'now' is rounded down.
 local function setLease(id, endsAt)
-  redis.call('ZADD', holders, whole(endsAt + 1 + endsAt % 2), id)
+  redis.call('ZADD', holders, whole(endsAt + 1), id)
+  redis.call('HDEL', data, 'offer:' .. id)
   keepKeys()
 end
 
 local function removeLease(id)
   inChunks('HDEL', data, takenBy(id))
-  redis.call('HDEL', data, id, 'fence:' .. id, 'taken:' .. id, 'note')
+  redis.call('HDEL', data, id, 'fence:' .. id, 'offer:' .. id, 'taken:' .. id, 'note')
   redis.call('ZREM', holders, id)
 end
 `;
 
 const STATUSES = `
+-- Each is the lines of a Status. This one adds the server's time.
+local function waiting() return string.format('waiting\\n%d\\n%d', leaseEndByRank('0') - now, now) end
+
 local function granted(id, fence, group)
   if group == '-' then return 'granted\\n' .. fence end
   local note = string.match(redis.call('HGET', data, 'note') or '', '^' .. group .. ' (.*)')
   local lines, taken = {'granted', fence, note or ''}, takeJobs(id, group)
   for index, record in ipairs(inChunks('HMGET', data, taken)) do
-    local payload = string.sub(record, string.find(record, '\\n', 1, true) + 1)
-    table.insert(lines, taken[index] .. '\\n' .. payload)
+    table.insert(lines, taken[index] .. '\\n' .. string.sub(record, parse(record).payloadAt))
   end
   return table.concat(lines, '\\n')
 end
@@ -146,7 +146,7 @@ end
 
 -- Offers short leases to the first waiters, for as long as there is room. The caller needs no wake-up.
 local function admit(caller)
-  local count, claimBy = redis.call('ZCARD', holders), whole(now + now % 2 + ${CLAIM_WINDOW_MS})
+  local count, claimBy = redis.call('ZCARD', holders), whole(now + ${CLAIM_WINDOW_MS})
   while true do
     local id = redis.call('ZRANGE', queue, '0', '0')[1]
     if not id then return end
@@ -161,7 +161,7 @@ local function admit(caller)
       local fence = whole(math.max((lastFence or 0) + 1, nowMicros))
       redis.call('ZREM', queue, id)
       redis.call('ZADD', holders, claimBy, id)
-      redis.call('HSET', data, 'fence', fence, 'fence:' .. id, fence, 'limit', whole(limit))
+      redis.call('HSET', data, 'fence', fence, 'fence:' .. id, fence, 'offer:' .. id, claimBy, 'limit', whole(limit))
       if id ~= caller then
         notify(id, waiter.takesOffer and claimBy .. '\\n' .. granted(id, fence, waiter.group) or '')
       end
@@ -185,10 +185,10 @@ end
 local function removeExpired(caller)
   local expired = redis.call('ZRANGEBYSCORE', holders, '-inf', whole(now))
   for _, id in ipairs(expired) do
-    if isClaimed(leaseEnd(id)) then removeLease(id) elseif id ~= caller then skipProcessOf(id) end
+    if not isOpenOffer(id, leaseEnd(id)) then removeLease(id) elseif id ~= caller then skipProcessOf(id) end
   end
   return #expired
 end
 `;
 
-export const FUNCTIONS = REQUESTS + JOBS + LEASES + STATUSES + ADMISSION;
+export const FUNCTIONS = RECORDS + JOBS + LEASES + STATUSES + ADMISSION;

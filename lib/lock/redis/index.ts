@@ -30,7 +30,8 @@ export function redisLocks(ioredis: IoredisClient): RedisLockBackend {
   async function* callOnEach(name: CallName, among?: string[]): AsyncGenerator<string[]> {
     await connected(client.redis);
     const keys = among?.slice() ?? (await taggedNames(client.redis, KEY_PREFIX, ''));
-    const callOn = async (key: string): Promise<string[]> => [key, ...(await client.call(name, keysOf(key)))];
+    const callOn = (key: string): Promise<string[]> =>
+      client.call(name, keysOf(key)).then((lines) => [key, ...lines]);
     while (keys.length > 0) yield* await Promise.all(keys.splice(0, LOCKS_AT_ONCE).map(callOn));
   }
 
@@ -43,7 +44,7 @@ export function redisLocks(ioredis: IoredisClient): RedisLockBackend {
     async list(keys) {
       const inUse: LockStatus[] = [];
       for await (const [key = '', queueLength, ...leases] of callOnEach('inspect', keys))
-        inUse.push(...listed(key, JSON.parse(`[${leases}]`), Number(queueLength)));
+        inUse.push(...listed(key, JSON.parse(`[${leases.join()}]`), Number(queueLength)));
       return inUse;
     },
     async reap(limit = 1000) {

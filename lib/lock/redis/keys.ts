@@ -8,6 +8,7 @@ import { hashTag } from '../../db/redis.ts';
  * data         hash:
  *   <id>         its record: "<abandonAt> <server> <group> <permits> <takesOffer> <holder>\n<payload>"
  *   fence:<id>   a holder's fence
+ *   offer:<id>   the end of the short lease that it was offered
  *   taken:<id>   the ids whose jobs a holder has
  *   fence        the last fence
  *   limit        see limitWith()

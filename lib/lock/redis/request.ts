@@ -47,7 +47,7 @@ export class RedisRequest implements LockRequest {
     try {
       lines = await (isJoining ? this.#join(leaseMs) : this.#call('check', leaseMs));
     } catch (cause) {
-      if (isJoining && refusalOf(cause)) return { state: 'refused', cause };
+      if (isJoining && refusalOf(cause)) return { state: 'unavailable', cause };
       throw cause;
     }
     const status = parseStatus(lines);
@@ -72,13 +72,12 @@ export class RedisRequest implements LockRequest {
     const status = parseStatus(lines) as Granted | Served;
     if (status.state === 'served') return status;
     const claimByMs = Number(offerEnd) + this.#serverLagMs;
-    const claim = (leaseMs: number): Promise<boolean> =>
-      this.#claim(leaseMs, Number(offerEnd) + Math.max(0, leaseMs - msUntil(claimByMs) + 1));
+    const claim = (leaseMs: number): Promise<boolean> => this.#claim(Number(offerEnd), claimByMs, leaseMs);
     return { state: 'offered', granted: status, claimByMs, claim };
   }
 
   async renew(leaseMs: number, fromId = this.id): Promise<boolean> {
-    const [reply] = await this.#call('renew', leaseMs, fromId, this.#terms(''));
+    const [reply] = await this.#call('renew', leaseMs, fromId, this.#recordTail());
     return reply === 'renewed';
   }
 
@@ -99,22 +98,23 @@ export class RedisRequest implements LockRequest {
 
   #join(leaseMs: number): Promise<string[]> {
     const { maxQueue, isUrgent, abandonAfterMs, job } = this.#options;
-    return this.#call('join', leaseMs, maxQueue, isUrgent ? 1 : 0, abandonAfterMs, this.#terms(job?.payload));
+    const recordTail = this.#recordTail(job?.payload);
+    return this.#call('join', leaseMs, maxQueue, isUrgent ? 1 : 0, abandonAfterMs, recordTail);
   }
 
-  /** A claim is part of every hand-off, so it is a plain ZADD where that will do. An odd end marks it as claimed. */
-  async #claim(leaseMs: number, serverEndsAtMs: number): Promise<boolean> {
+  /** A claim is part of every hand-off, so it is a plain ZADD unless the keys need a longer life. */
+  async #claim(offerEnd: number, claimByMs: number, leaseMs: number): Promise<boolean> {
     if (leaseMs >= IDLE_TTL_MS) return this.renew(leaseMs);
     const { redis } = this.#client;
     const [holders] = this.#keys;
-    const oddEndMs = serverEndsAtMs % 2 === 1 ? serverEndsAtMs : serverEndsAtMs + 1;
-    if (Number(await sendNow(redis, 'zadd', [holders, 'XX', 'CH', oddEndMs, this.id])) === 1) return true;
+    const leaseEnd = offerEnd + Math.max(0, leaseMs - msUntil(claimByMs)) + 1;
+    if (Number(await sendNow(redis, 'zadd', [holders, 'XX', 'CH', leaseEnd, this.id])) === 1) return true;
     // Either the offer is gone, or the driver has sent the claim twice.
     return (await sendNow(redis, 'zscore', [holders, this.id])) !== null;
   }
 
-  /** The part of its record that the client knows. */
-  #terms(payload = ''): string {
+  /** Its record from the group on, as keys.ts describes it. */
+  #recordTail(payload = ''): string {
     const { holder, permits, job } = this.#options;
     // An offer brings other callers' jobs. If this process is dead they may have run, which only idempotent ones bear.
     const takesOffer = !job || job.idempotent ? 1 : 0;

@@ -1,6 +1,6 @@
 import { LUA_PRELUDE, Script } from '../../db/redis.ts';
 import { CLAIM_WINDOW_MS } from '../backend.ts';
-import { BASICS, FUNCTIONS } from './functions.ts';
+import { FUNCTIONS } from './functions.ts';
 import { IDLE_TTL_MS } from './keys.ts';
 
 /** Release 0.1.0 kept a hash at `holders`. Its lease is honoured, and its scripts fail on the sorted set. */
@@ -12,22 +12,8 @@ const ADOPT_OLD_LEASE = `
     if owner then setLease(owner, tonumber(endsAt)) end
   end`;
 
-/** The start of a join, and all of it for a waiter behind others. `terms` is its record from the group on. */
-const ENQUEUE = `
-  local id, _, maxQueue, isUrgent, abandonAfterMs, terms = unpack(ARGV, 2)
-  local hasJob, server = string.sub(terms, 1, 1) ~= '-', '-'
-  if hasJob then server = redis.call('HGET', data, 'server') or learnServer() end
-  local record = whole(now + abandonAfterMs) .. ' ' .. server .. ' ' .. terms
-  -- A join that is sent again finds its result or its record.
-  if not (hasJob and resultOf(id)) and redis.call('HSETNX', data, id, record) == 1 then
-    redis.call('ZADD', queue, whole(isUrgent == '1' and nowMicros - 2 ^ 52 or nowMicros), id)
-    local length = redis.call('ZCARD', queue)
-    if length > 1 and length <= tonumber(maxQueue) and isUrgent == '0' then return waiting() end
-  end`;
-
-/** Also the rest of a join, which alone has a `maxQueue`. */
-const check = `
-  local id, leaseMs, maxQueue = ARGV[2], ARGV[3], tonumber(ARGV[4])
+/** Passes the lock on as far as it can, and returns a grant if it has reached `id`. */
+const TAKE_TURN = `
   removeExpired(id)
   admit(id)
   if leaseEnd(id) then
@@ -35,22 +21,41 @@ const check = `
     local record, fence = unpack(redis.call('HMGET', data, id, 'fence:' .. id))
     return granted(id, fence or 0, parse(record).group)
   end
-  keepKeys()
-  if maxQueue and redis.call('ZCARD', queue) > maxQueue and redis.call('ZREM', queue, id) == 1 then
+  keepKeys()`;
+
+const join = `
+  local id, leaseMs, maxQueue, isUrgent, abandonAfterMs, recordTail = unpack(ARGV, 2)
+  local hasJob, server = string.sub(recordTail, 1, 1) ~= '-', '-'
+  if hasJob then server = redis.call('HGET', data, 'server') or learnServer() end
+  local record = whole(now + abandonAfterMs) .. ' ' .. server .. ' ' .. recordTail
+  -- A join that is sent again finds its result or its record.
+  if not (hasJob and resultOf(id)) and redis.call('HSETNX', data, id, record) == 1 then
+    redis.call('ZADD', queue, whole(isUrgent == '1' and nowMicros - 2 ^ 52 or nowMicros), id)
+    -- Behind others it cannot have a turn.
+    local length = redis.call('ZCARD', queue)
+    if length > 1 and length <= tonumber(maxQueue) and isUrgent == '0' then return waiting() end
+  end
+  ${TAKE_TURN}
+  if redis.call('ZCARD', queue) > tonumber(maxQueue) and redis.call('ZREM', queue, id) == 1 then
     redis.call('HDEL', data, id)
     return 'refused'
   end
   return statusWithoutLease(id)`;
 
+const check = `
+  local id, leaseMs = unpack(ARGV, 2)
+  ${TAKE_TURN}
+  return statusWithoutLease(id)`;
+
 /** It also takes over the lease of `fromId`. An offer that has lapsed can be claimed until somebody removes it. */
 const renew = `
-  local id, leaseMs, fromId, terms = unpack(ARGV, 2)
+  local id, leaseMs, fromId, recordTail = unpack(ARGV, 2)
   local owner = leaseEnd(fromId) and fromId or id
   local endsAt = leaseEnd(owner)
-  if not endsAt or isClaimed(endsAt) and endsAt <= now then return 'lost' end
+  if not endsAt or (endsAt <= now and not isOpenOffer(owner, endsAt)) then return 'lost' end
   if owner ~= id then
     local fence = redis.call('HGET', data, 'fence:' .. owner) or 0
-    redis.call('HSET', data, id, '0 - ' .. terms, 'fence:' .. id, fence)
+    redis.call('HSET', data, id, '0 - ' .. recordTail, 'fence:' .. id, fence)
     removeLease(owner)
   end
   setLease(id, now + leaseMs)
@@ -61,7 +66,7 @@ const leave = `
   local id, keepLeaseMs, note, hasResults = ARGV[2], tonumber(ARGV[3]), ARGV[4], #ARGV > 4
   local endsAt = leaseEnd(id)
   if not endsAt and redis.call('ZREM', queue, id) == 0 then return statusWithoutLease(id) end
-  local wasHolding = endsAt and isClaimed(endsAt)
+  local wasHolding = endsAt and not isOpenOffer(id, endsAt)
   -- An offer that came with jobs must be taken up.
   if not wasHolding and not hasResults and #takenBy(id) > 0 then return waiting() end
 
@@ -106,7 +111,7 @@ const inspect = `
   end
   for _, id in ipairs(redis.call('ZRANGE', holders, 0, -1)) do
     local endsAt, record, fence = leaseEnd(id), unpack(redis.call('HMGET', data, id, 'fence:' .. id))
-    if not isClaimed(endsAt) then
+    if isOpenOffer(id, endsAt) then
       queueLength = queueLength + 1
     elseif endsAt > now then
       leases = leases .. string.format('\\n[%s,%s,%d]', parse(record).holder, fence or 0, endsAt)
@@ -114,21 +119,16 @@ const inspect = `
   end
   return queueLength .. leases`;
 
-const calls = { leave, join: check, check, renew, forceRelease, reap, inspect };
+const calls = { join, check, renew, leave, forceRelease, reap, inspect };
 export type CallName = keyof typeof calls;
 const branches = Object.entries(calls).map(([name, lua]) => `if name == '${name}' then ${lua} end`);
 
 type Reply = string | [reply: string, undelivered: [channel: string, message: string][]];
 
-/**
- * One script for every call, so that a server which has forgotten it cannot run two calls out of order.
- * Lua defines each function anew on every run, which is why most joins end before `FUNCTIONS`.
- */
+/** One script for every call, so that a server which has forgotten it cannot run two calls out of order. */
 export const script = new Script<Reply>(`${LUA_PRELUDE}
 local undelivered = {}
 local function run(name)
-  ${BASICS}
-  if name == 'join' then ${ENQUEUE} end
   ${FUNCTIONS}
   ${ADOPT_OLD_LEASE}
   ${branches.join('\n')}
