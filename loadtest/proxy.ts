@@ -17,7 +17,7 @@ export class NetworkLink {
   readonly #server: Server;
   readonly #clients = new Set<Socket>();
   #silence: Silence = 'none';
-  #heldBack: (() => void)[] = [];
+  #heldBack: { deliver(): void; drop(): void }[] = [];
 
   private constructor(targetPort: number) {
     this.targetPort = targetPort;
@@ -40,12 +40,12 @@ export class NetworkLink {
   /** Ending a silence delivers what was held back, late, as TCP would. */
   silence(what: Silence): void {
     this.#silence = what;
-    if (what === 'none') for (const deliver of this.#heldBack.splice(0)) deliver();
+    if (what === 'none') for (const chunk of this.#heldBack.splice(0)) chunk.deliver();
   }
 
   /** Drops every connection, and whatever was held back on them. */
   cut(): void {
-    this.#heldBack = [];
+    for (const chunk of this.#heldBack.splice(0)) chunk.drop();
     this.#silence = 'none';
     for (const client of this.#clients) client.destroy();
   }
@@ -82,7 +82,7 @@ export class NetworkLink {
     return (deliver) => {
       waiting.push(deliver);
       if (this.#silence === 'all' || (this.#silence === 'replies' && !isRequest))
-        this.#heldBack.push(deliverNext);
+        this.#heldBack.push({ deliver: deliverNext, drop: () => waiting.pop() });
       else if (isRequest && this.delayMs > 0) setTimeout(deliverNext, this.delayMs);
       else deliverNext();
     };

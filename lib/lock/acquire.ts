@@ -36,8 +36,8 @@ export async function acquire(options: AcquireOptions): Promise<Lease> {
 }
 
 /** Takes the lock only if it is free and nobody waits for it. */
-export function tryAcquire(options: Omit<AcquireOptions, 'waitMs'>): Promise<Lease | undefined> {
-  const acquiring = acquire({ ...options, waitMs: 0 });
+export async function tryAcquire(options: Omit<AcquireOptions, 'waitMs'>): Promise<Lease | undefined> {
+  const acquiring = acquire({ ...checkOptions(acquireOptions, options), waitMs: 0 });
   return acquiring.catch((error) => (error instanceof LockBusyError ? undefined : Promise.reject(error)));
 }
 

@@ -1,7 +1,7 @@
 import { msUntil, waitFor } from '../clock.ts';
 import { GROUP_BYTES, type Job } from './backend.ts';
 import { type Answer, answerOrDefer, type Caller, type Callers, fail, payloadOf } from './caller.ts';
-import { LockBusyError } from './errors.ts';
+import { LockBusyError, LockOutcomeUnknownError } from './errors.ts';
 import { lead } from './lead.ts';
 import { hasGivenUp, type Terms } from './terms.ts';
 import { Waiter } from './waiter.ts';
@@ -84,8 +84,12 @@ export class Backlog {
       if (turn.state === 'served') this.#putBack(answerOrDefer(callers, JSON.parse(turn.result)));
       else await lead(turn, { queued: callers, late: this.#take() }, (deferred) => this.#putBack(deferred));
     } catch (error) {
-      const wasWithdrawn = error instanceof LockBusyError || error === terms.signal?.reason;
-      if (wasWithdrawn && callers.some((caller) => hasGivenUp(caller.terms))) this.#putBack(callers);
+      const isRepeatable =
+        error instanceof LockOutcomeUnknownError && !error.cause && this.#identity.idempotent;
+      if (isRepeatable) for (const caller of callers) caller.mayHaveRun = true;
+      // When it ended because some callers gave up, the others go on.
+      const mayGoOn = isRepeatable || error instanceof LockBusyError || error === terms.signal?.reason;
+      if (mayGoOn && callers.some((caller) => hasGivenUp(caller.terms))) this.#putBack(callers);
       else for (const caller of callers) fail(caller, error);
     }
   }

@@ -15,7 +15,7 @@ export function grouped<Job, Result>(
   const checked = checkOptions(groupedOptions, policy);
   const submit = batcher(policy);
   return async (key, job, call = {}) => {
-    checkOptions(callOptions, call);
-    return (await submit({ ...checked, ...call, key }, job, serve)).result as Result;
+    const answer = await submit({ ...checked, ...checkOptions(callOptions, call), key }, job, serve);
+    return answer.result as Result;
   };
 }

@@ -26,8 +26,9 @@ export function lead(turn: Turn, local: Local, putBack: (deferred: Caller[]) => 
   async function serveAndRelease(): Promise<void> {
     // The results are real even if the lease was lost on the way, so they stand.
     const { localResults, results, note } = await serveEverybody(turn, local, lease);
-    clearTimeout(giveUpTimer);
     const releaseSent = releaseUntilSent(lease, { results, note });
+    // Only now, since the release may be the first to notice a loss.
+    clearTimeout(giveUpTimer);
     if (localResults[0]?.deferred) return putBack(answerOrDefer([leader, ...followers], localResults));
     putBack(answerOrDefer(followers, localResults.slice(1)));
     // Lambda freezes the process once the leader is answered, so the release goes first.

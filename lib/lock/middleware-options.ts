@@ -28,7 +28,7 @@ export function optionsResolver<Event>(
   options: LockedOptions<Event>,
   extra: v.ObjectEntries,
 ): (event: Event, context: Context) => Resolved {
-  const computed = eventNames.filter((name) => typeof options[name] === 'function');
+  const computed = eventNames.filter((name) => typeof options?.[name] === 'function');
   const functions = Object.fromEntries(computed.map((name) => [name, v.function()]));
   const given = checkOptions(v.strictObject({ backend, ...eventEntries, ...extra, ...functions }), options);
   const isResuming = options.token !== undefined;

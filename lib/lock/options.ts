@@ -62,7 +62,7 @@ export const policyEntries = {
 export const callEntries = {
   signal: v.optional(v.instance(AbortSignal)),
   remark: v.optional(v.string()),
-  context: v.optional(v.looseObject({})),
+  context: v.optional(v.custom((given) => Object(given) === given, 'must be a Lambda context')),
 };
 
 /** Returns a plain copy, which has inherited options too. */

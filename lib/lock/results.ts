@@ -1,3 +1,5 @@
+import { format } from 'node:util';
+
 /** In place of a result: the job was not run, and goes back to the front of the queue. */
 export const DEFERRED: unique symbol = Symbol.for('stocklock.deferred');
 
@@ -49,7 +51,8 @@ export async function serveGroup(
   }
 }
 
-const toError = (thrown: unknown): Error => (thrown instanceof Error ? thrown : new Error(String(thrown)));
+const toError = (thrown: unknown): Error =>
+  thrown instanceof Error ? thrown : new Error(format('%s', thrown));
 
 function toJson(value: unknown): string | undefined {
   try {
@@ -60,10 +63,13 @@ function toJson(value: unknown): string | undefined {
 }
 
 export function encodeResult(entry: unknown, groupSize: number, workMs: number): string {
-  if (entry === DEFERRED) return JSON.stringify({ groupSize, workMs, deferred: true });
-  if (entry instanceof Error) return JSON.stringify({ groupSize, workMs, error: errorFields(entry) });
-  const json = toJson({ groupSize, workMs, value: entry });
-  return json ?? encodeResult(new TypeError('A result must have a JSON form'), groupSize, workMs);
+  try {
+    if (entry === DEFERRED) return JSON.stringify({ groupSize, workMs, deferred: true });
+    if (entry instanceof Error) return JSON.stringify({ groupSize, workMs, error: errorFields(entry) });
+    return JSON.stringify({ groupSize, workMs, value: entry });
+  } catch {
+    return encodeResult(new TypeError('A result must have a JSON form'), groupSize, workMs);
+  }
 }
 
 function errorFields(error: Error): object {

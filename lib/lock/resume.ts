@@ -1,5 +1,5 @@
 import * as v from 'valibot';
-import { msUntil, nowMs } from '../clock.ts';
+import { MAX_INT32, msUntil, nowMs } from '../clock.ts';
 import { assertRenewed, firstLeaseMs, HeldKey } from './held-key.ts';
 import { HeldLease } from './held-lease.ts';
 import type { Lease } from './lease.ts';
@@ -17,8 +17,8 @@ const resumeOptions = v.strictObject({ backend, leaseMs, maxHoldMs, ...callEntri
 
 /** Goes on holding a lock that was handed over. Rejects with `LockLostError` if that has expired or been resumed. */
 export async function resume(options: ResumeOptions): Promise<Lease> {
-  checkOptions(resumeOptions, options);
-  return resumeToken(options.token, options);
+  const { token, ...checked } = checkOptions(resumeOptions, options);
+  return resumeToken(token, checked);
 }
 
 export async function resumeToken(token: unknown, options: Policy & Call): Promise<HeldLease> {
@@ -31,7 +31,7 @@ export async function resumeToken(token: unknown, options: Policy & Call): Promi
 
 async function takeOver(handedOver: HandedOver, options: Policy): Promise<HeldKey> {
   const { key, id, fence, permits, keepUntilMs } = handedOver;
-  const terms = termsFor(key, { ...options, permits, minHoldMs: msUntil(keepUntilMs) });
+  const terms = termsFor(key, { ...options, permits, minHoldMs: Math.min(msUntil(keepUntilMs), MAX_INT32) });
   const request = terms.backend.request({ ...terms, abandonAfterMs: 0 });
   const askedAtMs = nowMs();
   const renewal = Promise.resolve(request.connect()).then(() =>

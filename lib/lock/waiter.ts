@@ -49,8 +49,7 @@ export class Waiter {
       // A request that was skipped or forgotten is followed by another, at the back of the queue.
       const failure = ending.cause ? new LockBackendError(terms.key, ending.cause) : undefined;
       const isSafeToRepeat = !this.mayHaveRun || terms.job?.idempotent;
-      const isStillWanted = !hasGivenUp(this.#terms) && !terms.signal?.aborted;
-      if (isSafeToRepeat && isStillWanted && !failure && ending.state !== 'refused') continue;
+      if (isSafeToRepeat && !failure && ending.state !== 'refused' && !hasGivenUp(this.#terms)) continue;
       if (this.mayHaveRun) throw new LockOutcomeUnknownError(terms.key, failure);
       throw failure ?? reasonToGiveUp(terms);
     }
@@ -64,7 +63,7 @@ export class Waiter {
       return { state: 'unavailable', cause };
     }
     try {
-      return await this.#queue(request);
+      return await this.#queue(request, this.#terms);
     } catch (cause) {
       // The call that failed may still arrive, so a withdrawal goes after it.
       const left = await within(GRACE_MS, request.leave()).catch(() => ({ state: 'missing' }));
@@ -72,8 +71,7 @@ export class Waiter {
     }
   }
 
-  async #queue(request: LockRequest): Promise<Ending> {
-    const terms = this.#terms;
+  async #queue(request: LockRequest, terms: Terms): Promise<Ending> {
     const { signal, waitUntilMs } = terms;
     for (;;) {
       const askedAtMs = nowMs();
@@ -106,11 +104,11 @@ export class Waiter {
   /** The limit is on waiting for a turn. A job that got its turn in time is given one lease to finish. */
   async #withdraw(request: LockRequest): Promise<Ending> {
     const left = (await this.#inTime(request.leave())) as Ending;
-    if (left.state !== 'waiting' || this.#isInOvertime) return left;
+    if (left.state !== 'waiting' || !this.#terms.job || this.#isInOvertime) return left;
     const waitUntilMs = Math.min(nowMs() + this.#terms.leaseMs, this.#terms.deadlineMs - GRACE_MS);
-    this.#terms = { ...this.#terms, waitUntilMs, signal: undefined };
+    this.#terms = { ...this.#terms, waitUntilMs };
     this.#isInOvertime = true;
-    return this.#queue(request);
+    return this.#queue(request, { ...this.#terms, signal: undefined });
   }
 
   #inTime<Reply>(reply: Promise<Reply>): Promise<Reply> {

@@ -2,8 +2,9 @@ import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { nowMs } from '../../lib/clock.ts';
 import { acquire } from '../../lib/lock/index.ts';
-import { open } from '../support/locks.ts';
-import { linkTo, redis, unique, until } from '../support/world.ts';
+import { keysOf } from '../../lib/lock/redis/keys.ts';
+import { open, untilQueued } from '../support/locks.ts';
+import { linkTo, redis, redisClient, unique, until } from '../support/world.ts';
 
 const direct = open(redis.url);
 const endOfLease = async (key) => Date.parse((await direct.list([key]))[0]?.holder?.expiresAt);
@@ -48,4 +49,24 @@ test('Redis never rounds a lease down to less than its holder counts on', async 
     await using _lease = await acquire({ backend: direct, key, leaseMs: 5000 });
     assert.ok((await endOfLease(key)) >= askedAtMs + 5000);
   }
+});
+
+test('a join that the driver sends again keeps its place, although the queue has filled behind it', async () => {
+  const [key, { link, url }] = [unique(), await linkTo(redis.url)];
+  await using _lease = await acquire({ backend: direct, key });
+  const terms = { key, permits: 1, abandonAfterMs: 60_000, holder: {} };
+  const request = open(url).request({ ...terms, maxQueue: 1 });
+  await request.connect();
+  link.silence('replies');
+  const joining = request.enter(1000);
+  await untilQueued(direct, key, 1);
+  await direct.request({ ...terms, maxQueue: 9 }).enter(1000);
+  link.cut();
+  assert.equal((await joining).state, 'waiting');
+});
+
+test('a waiter whose offer was evicted is missing, so that it queues again', async () => {
+  const { key, request } = await offerTo(open(redis.url));
+  await redisClient.del(keysOf(key)[0]);
+  assert.equal((await request.enter(1000)).state, 'missing');
 });

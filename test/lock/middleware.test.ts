@@ -226,6 +226,7 @@ test('each error becomes a status that tells nothing of its key or cause', async
 
 test('an unknown option, a bad value or a bad key is an error that names it', async () => {
   const backend = open(SERVERS.redis.url);
+  assert.throws(() => lock(), /Lock option/);
   assert.throws(() => lock({ backend, key: 'a', ttl: 5 }), /"ttl": there is no such option/);
   assert.throws(() => lock({ backend, key: 'a', group: { job: String } }), /"group"/);
   assert.throws(

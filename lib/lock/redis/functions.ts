@@ -124,7 +124,11 @@ local function granted(id, fence, group)
 end
 
 local function statusWithoutLease(id)
-  if redis.call('HEXISTS', data, id) == 1 then return waiting() end
+  if redis.call('HEXISTS', data, id) == 1 then
+    if redis.call('EXISTS', holders) == 1 then return waiting() end
+    -- There is nobody to wait for, so a key was evicted.
+    removeLease(id)
+  end
   local result = resultOf(id)
   if not result then return 'missing' end
   return result == '' and 'withdrawn' or 'served\\n' .. result

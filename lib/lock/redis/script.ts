@@ -29,14 +29,15 @@ const join = `
   if hasJob then server = redis.call('HGET', data, 'server') or learnServer() end
   local record = whole(now + abandonAfterMs) .. ' ' .. server .. ' ' .. recordTail
   -- A join that is sent again finds its result or its record.
-  if not (hasJob and resultOf(id)) and redis.call('HSETNX', data, id, record) == 1 then
+  local isNew = not (hasJob and resultOf(id)) and redis.call('HSETNX', data, id, record) == 1
+  if isNew then
     redis.call('ZADD', queue, whole(isUrgent == '1' and nowMicros - 2 ^ 52 or nowMicros), id)
     -- Behind others it cannot have a turn.
     local length = redis.call('ZCARD', queue)
     if length > 1 and length <= tonumber(maxQueue) and isUrgent == '0' then return waiting() end
   end
   ${TAKE_TURN}
-  if redis.call('ZCARD', queue) > tonumber(maxQueue) and redis.call('ZREM', queue, id) == 1 then
+  if isNew and redis.call('ZCARD', queue) > tonumber(maxQueue) and redis.call('ZREM', queue, id) == 1 then
     redis.call('HDEL', data, id)
     return 'refused'
   end
