@@ -29,10 +29,13 @@ export function lead(turn: Turn, local: Local, putBack: (deferred: Caller[]) => 
     const releaseSent = releaseUntilSent(lease, { results, note });
     // Only now, since the release may be the first to notice a loss.
     clearTimeout(giveUpTimer);
-    if (localResults[0]?.deferred) return putBack(answerOrDefer([leader, ...followers], localResults));
-    putBack(answerOrDefer(followers, localResults.slice(1)));
+    const [leaderResult, ...followerResults] = localResults as [SentResult, ...SentResult[]];
+    const deferred = answerOrDefer(followers, followerResults);
+    const answerLeader = (): Caller[] => answerOrDefer([leader], [leaderResult]);
+    if (leaderResult.deferred) deferred.unshift(...answerLeader());
     // Lambda freezes the process once the leader is answered, so the release goes first.
-    void releaseSent.then(() => answerOrDefer([leader], localResults));
+    else void releaseSent.then(answerLeader);
+    putBack(deferred);
   }
 
   /** Work that lost its lease often ends soon, with real results. If it hangs, only its leader hangs with it. */

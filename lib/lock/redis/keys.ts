@@ -7,6 +7,7 @@ import { hashTag } from '../../db/redis.ts';
  * queue        sorted set: ids, by their places
  * data         hash:
  *   <id>         its record: "<abandonAt> <server> <group> <permits> <takesOffer> <holder>\n<payload>"
+ *                the group is '-' without a job
  *   fence:<id>   a holder's fence
  *   offer:<id>   the end of the short lease that it was offered
  *   taken:<id>   the ids whose jobs a holder has

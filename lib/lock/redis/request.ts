@@ -107,6 +107,7 @@ export class RedisRequest implements LockRequest {
     if (leaseMs >= IDLE_TTL_MS) return this.renew(leaseMs);
     const { redis } = this.#client;
     const [holders] = this.#keys;
+    // It must differ from the offer's end, since moving that is the claim.
     const leaseEnd = offerEnd + Math.max(0, leaseMs - msUntil(claimByMs)) + 1;
     if (Number(await sendNow(redis, 'zadd', [holders, 'XX', 'CH', leaseEnd, this.id])) === 1) return true;
     // Either the offer is gone, or the driver has sent the claim twice.

@@ -3,6 +3,8 @@ import { CLAIM_WINDOW_MS } from '../backend.ts';
 import { FUNCTIONS } from './functions.ts';
 import { IDLE_TTL_MS } from './keys.ts';
 
+const URGENT_HEAD_START_MICROS = 2 ** 52;
+
 /** Release 0.1.0 kept a hash at `holders`. Its lease is honoured, and its scripts fail on the sorted set. */
 const ADOPT_OLD_LEASE = `
   if redis.call('TYPE', holders).ok == 'hash' then
@@ -12,8 +14,7 @@ const ADOPT_OLD_LEASE = `
     if owner then setLease(owner, tonumber(endsAt)) end
   end`;
 
-/** Passes the lock on as far as it can, and returns a grant if it has reached `id`. */
-const TAKE_TURN = `
+const ADMIT_AND_RETURN_IF_GRANTED = `
   removeExpired(id)
   admit(id)
   if leaseEnd(id) then
@@ -31,12 +32,12 @@ const join = `
   -- A join that is sent again finds its result or its record.
   local isNew = not (hasJob and resultOf(id)) and redis.call('HSETNX', data, id, record) == 1
   if isNew then
-    redis.call('ZADD', queue, whole(isUrgent == '1' and nowMicros - 2 ^ 52 or nowMicros), id)
+    redis.call('ZADD', queue, whole(isUrgent == '1' and nowMicros - ${URGENT_HEAD_START_MICROS} or nowMicros), id)
     -- Behind others it cannot have a turn.
     local length = redis.call('ZCARD', queue)
     if length > 1 and length <= tonumber(maxQueue) and isUrgent == '0' then return waiting() end
   end
-  ${TAKE_TURN}
+  ${ADMIT_AND_RETURN_IF_GRANTED}
   if isNew and redis.call('ZCARD', queue) > tonumber(maxQueue) and redis.call('ZREM', queue, id) == 1 then
     redis.call('HDEL', data, id)
     return 'refused'
@@ -45,7 +46,7 @@ const join = `
 
 const check = `
   local id, leaseMs = unpack(ARGV, 2)
-  ${TAKE_TURN}
+  ${ADMIT_AND_RETURN_IF_GRANTED}
   return statusWithoutLease(id)`;
 
 /** It also takes over the lease of `fromId`. An offer that has lapsed can be claimed until somebody removes it. */
