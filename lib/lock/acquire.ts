@@ -26,7 +26,10 @@ const acquireOptions = v.strictObject({ ...policyEntries, ...callEntries, key: k
 
 /** Waits for the lock. Release the lease yourself, or declare it with `await using`. */
 export async function acquire(options: AcquireOptions): Promise<Lease> {
-  checkOptions(acquireOptions, options);
+  return acquireInCallersScope(checkOptions(acquireOptions, options));
+}
+
+async function acquireInCallersScope(options: AcquireOptions): Promise<Lease> {
   const acquiring = acquireKeys(options);
   const outer = options.within ?? options.context?.lock ?? currentLease.getStore();
   if (!outer) return acquiring;
@@ -37,7 +40,7 @@ export async function acquire(options: AcquireOptions): Promise<Lease> {
 
 /** Takes the lock only if it is free and nobody waits for it. */
 export async function tryAcquire(options: Omit<AcquireOptions, 'waitMs'>): Promise<Lease | undefined> {
-  const acquiring = acquire({ ...checkOptions(acquireOptions, options), waitMs: 0 });
+  const acquiring = acquireInCallersScope({ ...checkOptions(acquireOptions, options), waitMs: 0 });
   return acquiring.catch((error) => (error instanceof LockBusyError ? undefined : Promise.reject(error)));
 }
 

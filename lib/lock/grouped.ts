@@ -1,11 +1,18 @@
 import * as v from 'valibot';
 import { batcher, type GroupIdentity, identityEntries } from './batcher.ts';
 import type { Lease } from './lease.ts';
-import { callEntries, checkOptions, type GroupedCall, type Policy, policyEntries } from './options.ts';
+import {
+  callEntries,
+  checkOptions,
+  type GroupedCall,
+  type Policy,
+  policyEntries,
+  urgentEntries,
+} from './options.ts';
 import type { Serve } from './results.ts';
 
 const groupedOptions = v.strictObject({ ...policyEntries, ...identityEntries });
-const callOptions = v.strictObject({ ...callEntries, urgent: v.optional(v.boolean()) });
+const callOptions = v.strictObject({ ...callEntries, ...urgentEntries });
 
 /** Returns a function that gets one job done under a lock, in a group with whatever else waits for it. */
 export function grouped<Job, Result>(

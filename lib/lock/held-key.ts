@@ -101,13 +101,13 @@ export class HeldKey {
     const leaseMs = leaseMsAt(askedAtMs, this.terms, this.#heldSinceMs);
     this.#validUntilMs = askedAtMs + leaseMs;
     this.#renewalError = undefined;
-    if (leaseMs < this.terms.leaseMs) this.#schedule(this.#validUntilMs, () => this.#lose());
+    if (leaseMs < this.terms.leaseMs) this.#watchExpiry();
     else this.#schedule(askedAtMs + leaseMs / 3, () => this.#renew());
   }
 
   async #renew(): Promise<void> {
     if (this.loss()) return;
-    this.#schedule(this.#validUntilMs, () => this.#lose());
+    this.#watchExpiry();
     const askedAtMs = nowMs();
     try {
       if (await this.#renewFor(leaseMsAt(askedAtMs, this.terms, this.#heldSinceMs))) this.#extend(askedAtMs);
@@ -120,6 +120,10 @@ export class HeldKey {
 
   #renewFor(leaseMs: number): Promise<boolean> {
     return this.request.renew(Math.max(leaseMs, msUntil(this.keepUntilMs)));
+  }
+
+  #watchExpiry(): void {
+    this.#schedule(this.#validUntilMs, () => this.#lose());
   }
 
   #schedule(atMs: number, action: () => unknown): void {

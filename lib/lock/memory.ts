@@ -93,14 +93,19 @@ class Lock {
   #grant(entry: Entry, leaseMs: number): Status {
     const group = entry.job?.group;
     const jobs: [id: string, payload: string][] = [];
+    const remaining: Entry[] = [];
     let bytes = 0;
     for (const waiter of this.queue) {
-      if (waiter === entry || !waiter.job || waiter.job.group !== group || bytes >= GROUP_BYTES) continue;
-      entry.taken.push(waiter);
-      jobs.push([waiter.id, waiter.job.payload]);
-      bytes += Buffer.byteLength(waiter.job.payload);
+      if (waiter === entry) continue;
+      if (waiter.job && waiter.job.group === group && bytes < GROUP_BYTES) {
+        entry.taken.push(waiter);
+        jobs.push([waiter.id, waiter.job.payload]);
+        bytes += Buffer.byteLength(waiter.job.payload);
+      } else {
+        remaining.push(waiter);
+      }
     }
-    this.queue = this.queue.filter((waiter) => waiter !== entry && !entry.taken.includes(waiter));
+    this.queue = remaining;
     entry.fence = nextNumber();
     entry.endsAtMs = nowMs() + leaseMs;
     this.holders.push(entry);

@@ -7,7 +7,7 @@ import type { Answer } from './caller.ts';
 import type { HeldLease } from './held-lease.ts';
 import type { Lease } from './lease.ts';
 import { type LockedOptions, optionsResolver, type PerEvent, type Resolved } from './middleware-options.ts';
-import { checkOptions } from './options.ts';
+import { checkOptions, urgentEntries } from './options.ts';
 import type { Serve } from './results.ts';
 import { resumeToken } from './resume.ts';
 
@@ -47,7 +47,7 @@ const groupSchema = v.strictObject({
   urgent: v.optional(v.union([v.boolean(), v.function()])),
   onServed: v.optional(v.function()),
 });
-const urgentSchema = v.object({ urgent: v.optional(v.boolean()) });
+const urgentSchema = v.object(urgentEntries);
 
 const MIDDY_EARLY_TIMEOUT_MS = 5;
 const TIMER_SLACK_MS = 5;

@@ -65,6 +65,8 @@ export const callEntries = {
   context: v.optional(v.custom((given) => Object(given) === given, 'must be a Lambda context')),
 };
 
+export const urgentEntries = { urgent: v.optional(v.boolean()) };
+
 /** Returns a plain copy, which has inherited options too. */
 export function checkOptions<Options>(schema: v.GenericSchema, options: Options): Options {
   const { issues: [issue] = [], output } = v.safeParse(schema, options);

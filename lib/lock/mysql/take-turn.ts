@@ -5,8 +5,8 @@ import { CLAIM_WINDOW_MS, GROUP_BYTES, RESULT_TTL_MS } from '../backend.ts';
 // Reads are SELECT ... INTO, because a subquery in an IF or a SET would lock its rows.
 
 /** The waiters of this lock that are neither abandoned nor being served. */
-export const QUEUE = `stocklock_waiters FORCE INDEX (queue)
-  WHERE name = p_name AND taken_by = '' AND keep_until_ms > v_now`;
+const IS_QUEUED = `name = p_name AND taken_by = '' AND keep_until_ms > v_now`;
+export const QUEUE = `stocklock_waiters FORCE INDEX (queue) WHERE ${IS_QUEUED}`;
 
 const LOCK_THE_ROW = `
   WHILE v_fence IS NULL DO
@@ -40,8 +40,7 @@ const TAKE_JOBS = `
     FROM ${QUEUE} AND job_group = p_group
   ) AS jobs WHERE bytes_before < ${GROUP_BYTES};
   UPDATE stocklock_waiters FORCE INDEX (queue) SET taken_by = p_id
-    WHERE name = p_name AND taken_by = '' AND keep_until_ms > v_now AND job_group = p_group
-      AND position <= v_last_taken;`;
+    WHERE ${IS_QUEUED} AND job_group = p_group AND position <= v_last_taken;`;
 
 /** Grants a lease, and sets `p_fence`, if it is `p_id`'s turn. */
 export const TAKE_TURN: Procedure = {

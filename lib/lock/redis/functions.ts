@@ -10,11 +10,11 @@ local function whole(number) return string.format('%d', number) end
 
 -- A record that is missing, as after an eviction, counts as a mutex's that was abandoned.
 local function parse(record)
-  local abandonAt, server, group, permits, takesOffer, holder, payloadAt =
-    string.match(record or '0 - - 1 0 {}\\n', '^(%d+) (%S+) (%S+) (%d+) (%d) ([^\\n]*)\\n()')
+  local abandonAt, server, group, permits, takesOffer, holder =
+    string.match(record or '0 - - 1 0 {}', '^(%d+) (%S+) (%S+) (%d+) (%d) ([^\\n]*)')
   return {
     isAbandoned = tonumber(abandonAt) <= now, server = server, group = group, permits = tonumber(permits),
-    takesOffer = takesOffer == '1', holder = holder, payloadAt = payloadAt,
+    takesOffer = takesOffer == '1', holder = holder,
   }
 end
 
@@ -118,7 +118,8 @@ local function granted(id, fence, group)
   local note = string.match(redis.call('HGET', data, 'note') or '', '^' .. group .. ' (.*)')
   local lines, taken = {'granted', fence, note or ''}, takeJobs(id, group)
   for index, record in ipairs(inChunks('HMGET', data, taken)) do
-    table.insert(lines, taken[index] .. '\\n' .. string.sub(record, parse(record).payloadAt))
+    local payload = string.sub(record, string.find(record, '\\n', 1, true) + 1)
+    table.insert(lines, taken[index] .. '\\n' .. payload)
   end
   return table.concat(lines, '\\n')
 end

@@ -107,7 +107,7 @@ const reap = `
 
 /** Returns the queue's length, open offers included, and then a `StoredLease` for each holder. */
 const inspect = `
-  local queueLength, leases = 0, ''
+  local queueLength, leases = 0, {}
   for _, record in ipairs(inChunks('HMGET', data, redis.call('ZRANGE', queue, 0, -1))) do
     if not parse(record).isAbandoned then queueLength = queueLength + 1 end
   end
@@ -116,10 +116,10 @@ const inspect = `
     if isOpenOffer(id, endsAt) then
       queueLength = queueLength + 1
     elseif endsAt > now then
-      leases = leases .. string.format('\\n[%s,%s,%d]', parse(record).holder, fence or 0, endsAt)
+      table.insert(leases, string.format('\\n[%s,%s,%d]', parse(record).holder, fence or 0, endsAt))
     end
   end
-  return queueLength .. leases`;
+  return queueLength .. table.concat(leases)`;
 
 const calls = { join, check, renew, leave, forceRelease, reap, inspect };
 export type CallName = keyof typeof calls;
