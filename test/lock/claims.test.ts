@@ -31,12 +31,18 @@ for (const stringNumbers of [false, true]) {
   });
 }
 
+test('a waiter is listed as the holder from its offer on, since its work starts before its claim arrives', async () => {
+  const { key, offer } = await offerTo(open(redis.url));
+  const [{ holder, queueLength }] = await direct.list([key]);
+  assert.deepEqual([holder?.fence, queueLength], [offer.granted.fence, 0]);
+});
+
 test('a claim that the driver sends again stands, and does not undo the renewal behind it', async () => {
   const { link, url } = await linkTo(redis.url);
   const { key, request, offer } = await offerTo(open(url));
   link.silence('replies');
   const claim = offer.claim(30_000);
-  await until(() => endOfLease(key));
+  await until(async () => (await endOfLease(key)) > Date.now() + 10_000);
   const renewal = request.renew(600_000);
   link.cut();
   assert.deepEqual(await Promise.all([claim, renewal]), [true, true]);

@@ -105,7 +105,7 @@ const reap = `
   if expired + #abandoned > 0 then keepKeys() end
   return expired .. '\\n' .. #abandoned`;
 
-/** Returns the queue's length, open offers included, and then a `StoredLease` for each holder. */
+/** Returns the queue's length and a `StoredLease` for each holder. An offer counts, since its work may have begun. */
 const inspect = `
   local queueLength, leases = 0, {}
   for _, record in ipairs(inChunks('HMGET', data, redis.call('ZRANGE', queue, 0, -1))) do
@@ -113,9 +113,7 @@ const inspect = `
   end
   for _, id in ipairs(redis.call('ZRANGE', holders, 0, -1)) do
     local endsAt, record, fence = leaseEnd(id), unpack(redis.call('HMGET', data, id, 'fence:' .. id))
-    if isOpenOffer(id, endsAt) then
-      queueLength = queueLength + 1
-    elseif endsAt > now then
+    if endsAt > now then
       table.insert(leases, string.format('\\n[%s,%s,%d]', parse(record).holder, fence or 0, endsAt))
     end
   end
