@@ -62,7 +62,7 @@ export const policyEntries = {
 export const callEntries = {
   signal: v.optional(v.instance(AbortSignal)),
   remark: v.optional(v.string()),
-  context: v.optional(v.custom((given) => Object(given) === given, 'must be a Lambda context')),
+  context: v.optional(v.custom((given) => typeof given === 'object' && !!given, 'must be a Lambda context')),
 };
 
 export const urgentEntries = { urgent: v.optional(v.boolean()) };

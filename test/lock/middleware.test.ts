@@ -235,6 +235,7 @@ test('an unknown option, a bad value or a bad key is an error that names it', as
   );
   assert.throws(() => grouped({ backend, leaseMs: -1 }, String), /"leaseMs"/);
   await assert.rejects(acquire({ key: 'a' }), /"backend"/);
+  await assert.rejects(tryAcquire({ backend, key: 'a', context: () => ({}) }), /"context"/);
   const group = { job: String, urgent: (event) => event.urgent };
   await assert.rejects(locked({ backend, key: 'a', group }, (jobs) => jobs)({ urgent: 'yes' }), /"urgent"/);
   for (const key of ['', [], 'x'.repeat(1025), '\ud800'])
