@@ -8,7 +8,7 @@ import type { Lease } from './lease.ts';
 import { assertKey, type Call, callEntries, checkOptions, type Policy, policyEntries } from './options.ts';
 import { currentLease, leasesAcquiredHere, leasesAround, reserveSlotInCallersScope } from './scope.ts';
 import { reasonToGiveUp, type Terms, termsFor } from './terms.ts';
-import { type Turn, Waiter } from './waiter.ts';
+import { Waiter } from './waiter.ts';
 
 export type Keys = string | readonly string[];
 
@@ -75,7 +75,7 @@ export async function acquireKeys(options: AcquireOptions): Promise<HeldLease> {
       const terms = { ...firstTerms, key };
       const held = lease.heldOutside(terms);
       if (held) await reenter(lease, held, terms, callersLeases);
-      else lease.add((await waitForKey(terms)).held);
+      else lease.add(await waitForKey(terms));
     }
     for (const held of lease.heldKeys) if (held.loss()) throw held.loss();
   } catch (error) {
@@ -96,15 +96,16 @@ async function reenter(lease: HeldLease, held: HeldKey, terms: Terms, callersLea
 /** For each backend and key: resolves when all of this process's waiters so far are done. */
 const localWaiters = new WeakMap<LockBackend, Map<string, Promise<unknown>>>();
 
-function waitForKey(terms: Terms): Promise<Turn> {
+async function waitForKey(terms: Terms): Promise<HeldKey> {
   const { backend, key } = terms;
   const byKey = localWaiters.get(backend) ?? new Map<string, Promise<unknown>>();
   const ahead = byKey.get(key);
   const waiting = new Waiter(terms, ahead).wait();
   const forgetIfLast = (): unknown => byKey.get(key) === allDone && byKey.delete(key);
   // One that gives up may do so before those ahead of it.
-  const allDone: Promise<unknown> = waiting.catch(() => ahead).then(forgetIfLast);
+  const allDone: Promise<unknown> = Promise.allSettled([ahead, waiting]).then(forgetIfLast);
   localWaiters.set(backend, byKey.set(key, allDone));
-  // Only a waiter with a job can be served.
-  return waiting as Promise<Turn>;
+  const ending = await waiting;
+  if (ending.state !== 'holding') throw reasonToGiveUp(terms);
+  return ending.held;
 }

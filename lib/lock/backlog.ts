@@ -1,7 +1,7 @@
 import { msUntil, waitFor } from '../clock.ts';
 import { GROUP_BYTES, type Job } from './backend.ts';
 import { type Answer, answerOrDefer, type Caller, type Callers, fail, payloadOf } from './caller.ts';
-import { LockBusyError, LockOutcomeUnknownError } from './errors.ts';
+import { LockBusyError } from './errors.ts';
 import { lead } from './lead.ts';
 import { hasGivenUp, type Terms } from './terms.ts';
 import { Waiter } from './waiter.ts';
@@ -70,28 +70,29 @@ export class Backlog {
   async #sendAll(): Promise<void> {
     if (this.#isSending) return;
     this.#isSending = true;
-    while (this.#unsent.size > 0) await this.#send(this.#take() as Callers);
+    while (this.#unsent.size > 0) {
+      const callers = this.#take() as Callers;
+      try {
+        await this.#send(callers);
+      } catch (error) {
+        for (const caller of callers) fail(caller, error);
+      }
+    }
     this.#isSending = false;
   }
 
   /** Queues `callers` as one request. Resolves when the next may follow. */
   async #send(callers: Callers): Promise<void> {
-    const terms = { ...sharedTerms(callers), job: { ...this.#identity, payload: payloadOf(callers) } };
-    const waiter = new Waiter(terms);
-    try {
-      const turn = await waiter.wait();
-      for (const caller of callers) caller.mayHaveRun ||= waiter.mayHaveRun;
-      if (turn.state === 'served') this.#putBack(answerOrDefer(callers, JSON.parse(turn.result)));
-      else await lead(turn, { queued: callers, late: this.#take() }, (deferred) => this.#putBack(deferred));
-    } catch (error) {
-      const isRepeatable =
-        error instanceof LockOutcomeUnknownError && !error.cause && this.#identity.idempotent;
-      if (isRepeatable) for (const caller of callers) caller.mayHaveRun = true;
-      // When it ended because some callers gave up, the others go on.
-      const mayGoOn = isRepeatable || error instanceof LockBusyError || error === terms.signal?.reason;
-      if (mayGoOn && callers.some((caller) => hasGivenUp(caller.terms))) this.#putBack(callers);
-      else for (const caller of callers) fail(caller, error);
-    }
+    const job = { ...this.#identity, payload: payloadOf(callers) };
+    const waiter = new Waiter({ ...sharedTerms(callers), job });
+    const ending = await waiter.wait();
+    for (const caller of callers) caller.mayHaveRun ||= waiter.mayHaveRun;
+    if (ending.state === 'holding')
+      return lead(ending, { queued: callers, late: this.#take() }, (deferred) => this.#putBack(deferred));
+    if (ending.state === 'served') return this.#putBack(answerOrDefer(callers, JSON.parse(ending.result)));
+    // When it ended because some callers gave up, the others go on.
+    if (callers.some((caller) => hasGivenUp(caller.terms))) return this.#putBack(callers);
+    throw new LockBusyError(callers[0].terms.key);
   }
 }
 

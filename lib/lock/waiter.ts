@@ -2,9 +2,12 @@ import { MAX_INT32, msUntil, nowMs, waitFor, within } from '../clock.ts';
 import { CLAIM_WINDOW_MS, type Granted, type LockRequest, type Served, type Status } from './backend.ts';
 import { LockBackendError, LockOutcomeUnknownError } from './errors.ts';
 import { firstLeaseMs, HeldKey, leaseMsAt } from './held-key.ts';
-import { hasGivenUp, reasonToGiveUp, type Terms } from './terms.ts';
+import { hasGivenUp, type Terms } from './terms.ts';
 
 export type Turn = { state: 'holding'; held: HeldKey; granted: Granted };
+
+/** The wait ran out or was aborted, or the queue is full. It would be safe to wait again. */
+type NoTurn = { state: 'noTurn' };
 
 /** How one request ended. `cause` is a failure of the backend. */
 type Ending = Turn | (Exclude<Status, Granted> & { cause?: unknown });
@@ -33,25 +36,24 @@ export class Waiter {
     this.#ahead = ahead;
   }
 
-  /** Resolves when it holds the key, or when another holder has served its job. */
-  async wait(): Promise<Turn | Served> {
-    const terms = this.#terms;
-    terms.signal?.throwIfAborted();
+  /** Rejects if the backend fails, or if a job that must not run twice may have run. */
+  async wait(): Promise<Turn | Served | NoTurn> {
+    const { key, job, signal } = this.#terms;
+    if (signal?.aborted) return { state: 'noTurn' };
+    // A request that was skipped or forgotten is followed by another, at the back of the queue.
     for (;;) {
       const request = newRequest(this.#terms);
       const ending = await this.#attempt(request);
       const isInDoubt = ending.state === 'missing' || ending.state === 'waiting' || request.wasInterrupted();
-      if (terms.job && isInDoubt) this.mayHaveRun = true;
+      if (job && isInDoubt) this.mayHaveRun = true;
       if (ending.state === 'holding') return ending;
       request.close();
       if (ending.state === 'served') return ending;
 
-      // A request that was skipped or forgotten is followed by another, at the back of the queue.
-      const failure = ending.cause ? new LockBackendError(terms.key, ending.cause) : undefined;
-      const isSafeToRepeat = !this.mayHaveRun || terms.job?.idempotent;
-      if (isSafeToRepeat && !failure && ending.state !== 'refused' && !hasGivenUp(this.#terms)) continue;
-      if (this.mayHaveRun) throw new LockOutcomeUnknownError(terms.key, failure);
-      throw failure ?? reasonToGiveUp(terms);
+      const failure = ending.cause ? new LockBackendError(key, ending.cause) : undefined;
+      if (this.mayHaveRun && (failure || !job?.idempotent)) throw new LockOutcomeUnknownError(key, failure);
+      if (failure) throw failure;
+      if (ending.state === 'refused' || hasGivenUp(this.#terms)) return { state: 'noTurn' };
     }
   }
 
