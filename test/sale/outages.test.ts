@@ -227,6 +227,8 @@ test('a server that is too old, or is not MySQL, is refused by name', () => {
 test('a MySQL with no room left is named', async (t) => {
   const args = ['--innodb-file-per-table=0', '--innodb-data-file-path=ibdata1:12M:autoextend:max:28M'];
   const { url } = await lab.mysql({ args });
+  // An open snapshot stops InnoDB's purge, which could free enough pages for a small sale at any moment.
+  await (await session(t, url)).query('START TRANSACTION WITH CONSISTENT SNAPSHOT');
   const instance = await host({ STOCKLOCK_MYSQL_URL: url });
   const skus = times(100, (n) => String(n).padEnd(255, '-'));
   const shop = await instance.shop(Object.fromEntries(skus.map((sku) => [sku, 1e6])));
